@@ -1,0 +1,3 @@
+"""Visual codebooks that learn from labels."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,1 @@
+"""What every stage shares: input conversion, devices, memory, progress and errors."""

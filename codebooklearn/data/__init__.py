@@ -1,0 +1,1 @@
+"""Readers for photos and label tables, and the demo set."""

@@ -1,0 +1,1 @@
+"""Learning from tags: label correlation, propagation, metrics and the EM loop."""

@@ -1,0 +1,1 @@
+"""The YAML that hydra composes. It must be a package for `pkg://` to find it."""
