@@ -1,0 +1,110 @@
+"""Photos with their labels or tags, from a folder of class folders or from a table."""
+
+import os
+import re
+from pathlib import Path
+
+from codebooklearn.core.errors import InputError
+from codebooklearn.data.folders import IMAGE_SUFFIXES, PathLike, existing_path, find_images
+from codebooklearn.data.tables import Table, read_table
+
+# Workbooks are here so as to be answered with "save it as CSV", not taken for damaged photos.
+TABLE_SUFFIXES = frozenset({".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xls", ".ods"})
+TAG_SEPARATORS = re.compile(r"[;,|]")
+
+
+def read_labelled(path: PathLike) -> tuple[list[Path], list[str]]:
+    """Photos and a label for each, from a folder with a folder for each class, or a table."""
+    source = existing_path(path)
+    return _label_by_folder(source) if source.is_dir() else _label_by_column(_table_at(source))
+
+
+def read_tagged(path: PathLike) -> tuple[list[Path], list[list[str]]]:
+    """Photos and a list of tags for each. Where there are only labels, each is one tag."""
+    source = existing_path(path)
+    if source.is_dir():
+        photos, labels = _label_by_folder(source)
+    else:
+        table = _table_at(source)
+        if table.has("tags") or not table.has("label"):
+            return _tag_by_column(table)
+        photos, labels = _label_by_column(table)
+    return photos, [[label] for label in labels]
+
+
+def read_photos(path: PathLike) -> list[Path]:
+    """One photo, all those in a folder, or one for each row of a table, in its order."""
+    source = existing_path(path)
+    if source.suffix.lower() in TABLE_SUFFIXES and not source.is_dir():
+        return list(_listed_photos(read_table(source)).values())
+    return find_images(source)
+
+
+def _label_by_folder(root: Path) -> tuple[list[Path], list[str]]:
+    photos = find_images(root)
+    if loose := [photo for photo in photos if photo.parent == root]:
+        others = f" and {len(loose) - 1:,} more" if len(loose) > 1 else ""
+        raise InputError(
+            f"no class folder for {loose[0]}{others}: "
+            "move each photo into a folder named after its class, or give a table"
+        )
+    return photos, [photo.relative_to(root).parts[0] for photo in photos]
+
+
+def _label_by_column(table: Table) -> tuple[list[Path], list[str]]:
+    labels = table.column("label")
+    photos = _listed_photos(table)
+    groups = _rows_by_photo(photos)
+    for rows in groups:
+        for row in rows:
+            if not labels[row]:
+                raise table.error(row, "the label is empty: fill it in or remove the row")
+            if labels[row] != labels[rows[0]]:
+                raise table.error(
+                    row,
+                    f"{photos[row].name} is {labels[row]!r} here "
+                    f"but {labels[rows[0]]!r} in row {rows[0]}: keep one",
+                )
+    return [photos[rows[0]] for rows in groups], [labels[rows[0]] for rows in groups]
+
+
+def _tag_by_column(table: Table) -> tuple[list[Path], list[list[str]]]:
+    cells = table.column("tags")
+    photos = _listed_photos(table)
+    groups = _rows_by_photo(photos)
+    tags = [_split_tags(";".join(cells[row] for row in rows)) for rows in groups]
+    return [photos[rows[0]] for rows in groups], tags
+
+
+def _split_tags(text: str) -> list[str]:
+    tags = (tag.strip() for tag in TAG_SEPARATORS.split(text))
+    return list(dict.fromkeys(tag for tag in tags if tag))
+
+
+def _table_at(path: Path) -> Table:
+    if path.suffix.lower() in IMAGE_SUFFIXES:
+        raise InputError(f"{path} is one photo: give a folder of class folders, or a table")
+    return read_table(path)
+
+
+def _listed_photos(table: Table) -> dict[int, Path]:
+    photos = {}
+    for row, cell in table.column("path").items():
+        if not cell:
+            raise table.error(row, "the path is empty: fill it in or remove the row")
+        # Unlike pathlib's, these two calls do not raise on text that cannot be a path.
+        photo = table.path.parent / os.path.expanduser(cell.replace("\\", "/"))  # noqa: PTH111
+        if not os.path.isfile(photo):  # noqa: PTH113
+            raise table.error(
+                row, f"no photo at {photo}: give a path relative to the table, or a full one"
+            )
+        photos[row] = photo
+    return photos
+
+
+def _rows_by_photo(photos: dict[int, Path]) -> list[list[int]]:
+    """Groups the rows that name the same file, however they spell its path."""
+    groups: dict[Path, list[int]] = {}
+    for row, photo in photos.items():
+        groups.setdefault(photo.resolve(), []).append(row)
+    return list(groups.values())
