@@ -1,0 +1,173 @@
+"""Which WordNet sense a photo's tag means.
+
+WordNet lists senses by their frequency in prose, where a tiger is a person and a plant a factory.
+Here each sense is scored on how common it is, how likely to be photographed, and how much it has
+in common with the other tags. Scores are on the scale of log odds.
+"""
+
+import math
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from codebooklearn.core.errors import InputError
+from codebooklearn.supervision.nouns import Sense, senses_of, singulars
+
+Scores = dict[Sense, float]
+
+# How readily a camera sees each of WordNet's topics. The rest are abstract, and score 0.
+VISIBILITY = {
+    "plant": 4.0,
+    "animal": 3.5,
+    "food": 3.5,
+    "object": 3.0,
+    "artifact": 2.5,
+    "location": 2.5,
+    "person": 2.0,
+    "substance": 2.0,
+    "phenomenon": 2.0,
+    "body": 1.5,
+    "event": 1.5,
+    "group": 1.5,
+    "shape": 1.0,
+    "time": 1.0,
+}
+WORD_FREQUENCY = 0.6  # for each log use of this word in this sense
+SENSE_FREQUENCY = 0.5  # for each log use of any word in this sense
+BREADTH = 0.5  # for each log kind: everyday categories have many, as there are many palm trees
+LATE_LISTING = 0.9  # against each log place down WordNet's list
+MAIN_WORD = 0.6  # a diver is sooner a person than a loon
+PROPER_NOUN = 3.5  # against Stephen Crane, unless every sense is a name
+AS_WRITTEN = 2.5  # glasses are sooner spectacles than several of glass
+CONTEXT = 2.0  # for each ancestor shared with all the other tags
+GENERIC_DEPTH = 3  # down to here (entity, object, whole), sharing an ancestor says nothing
+
+SYNSET_NAME = re.compile(r"(.+)\.n\.(\d{1,3})")
+
+
+def choose_senses(
+    tags: Sequence[str], senses: Mapping[str, str] | None = None
+) -> dict[str, str | None]:
+    """Each tag's synset name, or None where WordNet has no such noun.
+
+    To fix a tag's sense, map it to a synset name in `senses`, or use that name as the tag.
+
+    >>> choose_senses(["Tigers", "polar bear", "crane", "xyzzy"], {"crane": "crane.n.04"})
+    {'Tigers': 'tiger.n.02', 'polar bear': 'ice_bear.n.01', 'crane': 'crane.n.04', 'xyzzy': None}
+    """
+    return {tag: sense.name if sense else None for tag, sense in resolve(tags, senses).items()}
+
+
+def describe_sense(name: str) -> str:
+    """WordNet's definition of a synset such as "tiger.n.02"."""
+    return _named_sense(name, tag=name).gloss
+
+
+def resolve(tags: Sequence[str], senses: Mapping[str, str] | None) -> dict[str, Sense | None]:
+    """The best sense of each distinct tag. The order of the tags does not matter."""
+    senses = {} if senses is None else senses
+    _check(tags, senses)
+    candidates = {tag: _candidates(tag, senses.get(tag)) for tag in sorted(set(tags))}
+    in_context = _add_context({tag: scores for tag, scores in candidates.items() if scores})
+    best = {tag: max(scores, key=scores.__getitem__) for tag, scores in in_context.items()}
+    return {tag: best.get(tag) for tag in tags}
+
+
+def _check(tags: Sequence[str], senses: Mapping[str, str]) -> None:
+    if isinstance(tags, str):
+        raise InputError(f"tags must be a list of strings, not one string: write [{tags!r}]")
+    for tag in tags:
+        if not isinstance(tag, str):
+            raise InputError(f"each tag must be a string, not {tag!r}")
+    if not isinstance(senses, Mapping):
+        raise InputError(f"senses must map tags to synset names, not be {senses!r}")
+
+
+def _candidates(tag: str, name: str | None) -> Scores:
+    if name is not None:
+        return {_named_sense(name, tag): 0.0}
+    if SYNSET_NAME.fullmatch(tag.strip().lower()):
+        return {_named_sense(tag, tag): 0.0}
+    return _score_alone(tag)
+
+
+def _named_sense(name: str, tag: str) -> Sense:
+    if match := SYNSET_NAME.fullmatch(str(name).strip().lower()):
+        listed, place = senses_of(match[1]), int(match[2])
+        if 1 <= place <= len(listed):
+            return listed[place - 1]
+    word = re.sub(r"\.\w\.\d+$", "", str(tag))
+    options = ", ".join(f"{sense.name} ({sense.topic})" for sense in _score_alone(word))
+    remedy = f"the senses of {word!r} are {options}" if options else "give one like 'tiger.n.02'"
+    raise InputError(f"WordNet has no noun synset {name!r}: {remedy}")
+
+
+def _spellings(tag: str) -> list[str]:
+    """The ways WordNet may write a tag, likeliest first: it has no accents, and few spaces."""
+    letters = unicodedata.normalize("NFKD", tag.lower().replace("’", "'"))
+    plain = "".join(letter for letter in letters if not unicodedata.combining(letter))
+    words = re.findall(r"[^\s_-]+", plain)
+    return ["_".join(plain.split()), "_".join(words), "-".join(words), "".join(words)]
+
+
+def _score_alone(tag: str) -> Scores:
+    """A score for each sense of the tag, in the first spelling that WordNet knows."""
+    for spelling in _spellings(tag):
+        scores = {sense: prior for noun in singulars(spelling) for sense, prior in _priors(noun)}
+        # "Glasses" has a meaning of its own, but "cows" as cattle is only a looser "cow".
+        looser = {ancestor for sense in scores for ancestor in sense.steps_up}
+        for sense, prior in _priors(spelling):
+            scores.setdefault(sense, prior + AS_WRITTEN * (sense not in looser))
+        if scores:
+            return scores
+    return {}
+
+
+def _priors(noun: str) -> Iterator[tuple[Sense, float]]:
+    for place, sense in enumerate(senses_of(noun), start=1):
+        yield sense, _prior(sense, noun, place)
+
+
+def _prior(sense: Sense, noun: str, place: int) -> float:
+    word = noun if noun in sense.uses else next(w for w in sense.uses if w.lower() == noun)
+    return (
+        VISIBILITY.get(sense.topic, 0.0)
+        + WORD_FREQUENCY * math.log1p(sense.uses[word])
+        + SENSE_FREQUENCY * math.log1p(sum(sense.uses.values()))
+        + BREADTH * math.log1p(sense.n_kinds)
+        - LATE_LISTING * math.log(place)
+        + MAIN_WORD * (word == next(iter(sense.uses)))
+        - PROPER_NOUN * (word != noun)
+    )
+
+
+def _add_context(candidates: dict[str, Scores]) -> dict[str, Scores]:
+    """Raise each sense by the share of the other tags that lie under each of its ancestors."""
+    beliefs = {tag: _ancestor_probabilities(scores) for tag, scores in candidates.items()}
+    tags_under: Scores = defaultdict(float)
+    for belief in beliefs.values():
+        for ancestor, probability in belief.items():
+            tags_under[ancestor] += probability
+
+    def support(tag: str, sense: Sense) -> float:
+        own = beliefs[tag]
+        shared = sum(tags_under[above] - own[above] for above in sense.steps_up if above in own)
+        return shared / len(candidates)
+
+    return {
+        tag: {sense: score + CONTEXT * support(tag, sense) for sense, score in scores.items()}
+        for tag, scores in candidates.items()
+    }
+
+
+def _ancestor_probabilities(scores: Scores) -> Scores:
+    """How likely one tag is to lie under each synset that is specific enough to matter."""
+    total = sum(map(math.exp, scores.values()))
+    probabilities: Scores = defaultdict(float)
+    for sense, score in scores.items():
+        probability = math.exp(score) / total
+        for ancestor in sense.steps_up:
+            if ancestor.max_depth > GENERIC_DEPTH:
+                probabilities[ancestor] += probability
+    return probabilities
