@@ -3,6 +3,7 @@
 import os
 import re
 from pathlib import Path
+from unicodedata import normalize
 
 from codebooklearn.core.errors import InputError
 from codebooklearn.data.folders import IMAGE_SUFFIXES, PathLike, existing_path, find_images
@@ -48,11 +49,11 @@ def _label_by_folder(root: Path) -> tuple[list[Path], list[str]]:
             f"no class folder for {loose[0]}{others}: "
             "move each photo into a folder named after its class, or give a table"
         )
-    return photos, [photo.relative_to(root).parts[0] for photo in photos]
+    return photos, [_composed(photo.relative_to(root).parts[0]) for photo in photos]
 
 
 def _label_by_column(table: Table) -> tuple[list[Path], list[str]]:
-    labels = table.column("label")
+    labels = {row: _composed(cell) for row, cell in table.column("label").items()}
     photos = _listed_photos(table)
     groups = _rows_by_photo(photos)
     for rows in groups:
@@ -77,8 +78,13 @@ def _tag_by_column(table: Table) -> tuple[list[Path], list[list[str]]]:
 
 
 def _split_tags(text: str) -> list[str]:
-    tags = (tag.strip() for tag in TAG_SEPARATORS.split(text))
+    tags = (tag.strip() for tag in TAG_SEPARATORS.split(_composed(text)))
     return list(dict.fromkeys(tag for tag in tags if tag))
+
+
+def _composed(name: str) -> str:
+    """macOS writes é as e and an accent, which must not make a second class that looks alike."""
+    return normalize("NFC", name)
 
 
 def _table_at(path: Path) -> Table:
@@ -88,15 +94,18 @@ def _table_at(path: Path) -> Table:
 
 
 def _listed_photos(table: Table) -> dict[int, Path]:
+    folder = table.path.parent
     photos = {}
     for row, cell in table.column("path").items():
         if not cell:
             raise table.error(row, "the path is empty: fill it in or remove the row")
-        # Unlike pathlib's, these two calls do not raise on text that cannot be a path.
-        photo = table.path.parent / os.path.expanduser(cell.replace("\\", "/"))  # noqa: PTH111
-        if not os.path.isfile(photo):  # noqa: PTH113
+        # Unlike pathlib's, these os.path calls do not raise on text that cannot be a path.
+        typed = os.path.expanduser(cell.replace("\\", "/"))  # noqa: PTH111
+        spellings = (typed, normalize("NFC", typed), normalize("NFD", typed))
+        photo = next(filter(os.path.isfile, (folder / name for name in spellings)), None)
+        if photo is None:
             raise table.error(
-                row, f"no photo at {photo}: give a path relative to the table, or a full one"
+                row, f"no photo at {folder / typed}: give a full path, or one relative to the table"
             )
         photos[row] = photo
     return photos
