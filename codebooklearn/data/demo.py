@@ -58,7 +58,8 @@ def _background(rng: np.random.Generator) -> tuple[Image.Image, dict[str, NDArra
     canvas = _texture_view(names[0], rng)
     if len(names) == 1:
         return canvas, {names[0]: np.ones((HEIGHT, WIDTH), dtype=bool)}
-    horizon = np.linspace(*rng.uniform(0.35, 0.65, size=2) * HEIGHT, num=WIDTH)
+    left, right = rng.uniform(0.35, 0.65, size=2) * HEIGHT
+    horizon = np.linspace(left, right, WIDTH)
     ground = np.arange(HEIGHT)[:, None] > horizon
     canvas.paste(_texture_view(names[1], rng), mask=Image.fromarray(ground))
     return canvas, {names[0]: ~ground, names[1]: ground}

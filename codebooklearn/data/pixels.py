@@ -87,7 +87,7 @@ def _check_shape(shape: tuple[int, ...]) -> None:
 def _to_eight_bits(values: NDArray[Any]) -> NDArray[np.uint8]:
     if values.dtype == np.uint8:
         return values
-    scaled = np.multiply(values, 255 / _white_level(values), dtype=np.float32)
+    scaled: NDArray[np.float32] = np.multiply(values, 255 / _white_level(values), dtype=np.float32)
     return scaled.round(out=scaled).clip(max=255, out=scaled).astype(np.uint8)
 
 
