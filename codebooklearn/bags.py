@@ -1,0 +1,250 @@
+"""The local descriptors of many photos, in memory or on disk, read a chunk at a time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from numbers import Integral
+from pathlib import Path
+from typing import Any, Self, overload
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from codebooklearn.core.arrays import Array, as_numpy, as_points, as_tensor
+from codebooklearn.core.checks import check_one_each
+from codebooklearn.core.devices import CPU
+from codebooklearn.core.errors import InputError
+from codebooklearn.core.memory import chunk_budget
+
+_SCRATCH_PER_DESCRIPTOR = 400  # bytes that words, cells and counts take while a chunk is encoded
+
+
+@dataclass(frozen=True, eq=False)
+class Bag:
+    """One photo's descriptors.
+
+    A row of `frames` is a descriptor's x and y, in pixels of the upright, unscaled photo, then its
+    width and its angle in radians where those are known. `size` is (height, width). An unreadable
+    photo that was skipped has an empty bag, and the reason in `problem`.
+    """
+
+    descriptors: Tensor
+    frames: Tensor
+    size: tuple[int, int]
+    problem: str | None = None
+
+    def __len__(self) -> int:
+        return len(self.descriptors)
+
+    @property
+    def width(self) -> int:
+        return self.descriptors.shape[1]
+
+    @property
+    def positions(self) -> Tensor:
+        return self.frames[:, :2]
+
+    def inside(self, box: Sequence[float]) -> Tensor:
+        """Which descriptors lie in the box (left, top, right, bottom)."""
+        corners = as_tensor(box, "a box", self.frames.device)
+        if corners.shape != (4,) or (corners[:2] >= corners[2:]).any():
+            raise InputError(f"a box is left, top, right, bottom in pixels, not {box!r}")
+        check_positions(self.frames, "a box")
+        return ((self.positions >= corners[:2]) & (self.positions <= corners[2:])).all(1)
+
+    def where(self, keep: Tensor) -> Self:
+        return replace(self, descriptors=self.descriptors[keep], frames=self.frames[keep])
+
+
+@dataclass(frozen=True, eq=False)
+class StoredBag:
+    """A bag that waits in a file."""
+
+    path: Path
+    length: int
+    width: int
+    size: tuple[int, int]
+    folder: object = field(repr=False)  # a scratch folder lasts while something refers to it
+    problem: None = None
+
+    def __len__(self) -> int:
+        return self.length
+
+    def read(self) -> Bag:
+        tensors = safetensors.torch.load_file(self.path)
+        return Bag(tensors["descriptors"], tensors["frames"], self.size)
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    """Consecutive photos on one device, with their descriptors laid end to end."""
+
+    descriptors: Tensor
+    frames: Tensor
+    owners: Tensor  # each descriptor's photo, counted from the chunk's first
+    sizes: Tensor
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+
+class Bags:
+    """A bag of local descriptors for each photo. It has a length, and indexes like an array.
+
+    >>> bags = Bags.from_arrays([np.ones((5, 64)), np.ones((3, 64))])
+    >>> len(bags), len(bags[1]), bags.descriptors.shape
+    (2, 3, (8, 64))
+    """
+
+    def __init__(self, bags: Sequence[Bag | StoredBag], gives_tensors: bool = False) -> None:
+        self._bags = list(bags)
+        self.gives_tensors = gives_tensors
+        widths = {bag.width for bag in self._bags if len(bag)}
+        if len(widths) > 1:
+            raise InputError(f"descriptors have widths {sorted(widths)}: give all the same width")
+        self.width = max(widths or {bag.width for bag in self._bags}, default=0)
+
+    @classmethod
+    def from_arrays(
+        cls, arrays: Sequence[Array], positions: Array | None = None, sizes: Array | None = None
+    ) -> Self:
+        """Your own descriptors, an (n, width) array for each photo.
+
+        Pyramids, boxes and heat maps need `positions`, rows of (x, y), and `sizes`, a (height,
+        width) for each photo. Geometric verification needs rows of (x, y, width, angle).
+        """
+        if positions is not None:
+            check_one_each("position arrays", positions, len(arrays))
+        if sizes is not None:
+            check_one_each("sizes", sizes, len(arrays))
+        bags = [
+            _bag_of(array, *(None if given is None else given[photo] for given in (positions, sizes)))
+            for photo, array in enumerate(arrays)
+        ]
+        if len({bag.frames.shape[1] for bag in bags if len(bag)}) > 1:
+            raise InputError("positions differ in their number of columns: give all 2, or all 4")
+        return cls(bags, gives_tensors=any(isinstance(array, Tensor) for array in arrays))
+
+    def __len__(self) -> int:
+        return len(self._bags)
+
+    def __repr__(self) -> str:
+        return f"Bags({len(self)} photos, {self.counts.sum():,} descriptors of width {self.width})"
+
+    @overload
+    def __getitem__(self, index: int) -> Bag: ...
+    @overload
+    def __getitem__(self, index: slice | Sequence[int] | np.ndarray[Any, Any] | Tensor) -> Self: ...
+    def __getitem__(self, index: Any) -> Bag | Self:
+        if isinstance(index, Integral):
+            bag = self._bags[int(index)]
+            return bag.read() if isinstance(bag, StoredBag) else bag
+        photos = np.arange(len(self))[as_numpy(index) if isinstance(index, Tensor) else index]
+        return type(self)([self._bags[photo] for photo in photos], self.gives_tensors)
+
+    def __iter__(self) -> Iterator[Bag]:
+        return (self[photo] for photo in range(len(self)))
+
+    @property
+    def counts(self) -> np.ndarray[Any, Any]:
+        """The number of descriptors of each photo."""
+        return np.array([len(bag) for bag in self._bags], dtype=np.int64)
+
+    @property
+    def sizes(self) -> list[tuple[int, int]]:
+        return [bag.size for bag in self._bags]
+
+    @property
+    def problems(self) -> dict[int, str]:
+        """Why each skipped photo could not be read, by its place."""
+        return {photo: bag.problem for photo, bag in enumerate(self._bags) if bag.problem}
+
+    @property
+    def descriptors(self) -> Array:
+        """All descriptors in one array. Unlike `chunks`, this holds them in memory at once."""
+        return self._joined([bag.descriptors for bag in self])
+
+    @property
+    def positions(self) -> Array:
+        """The (x, y) of every row of `descriptors`."""
+        return self._joined([bag.positions for bag in self])
+
+    def chunks(self, device: torch.device) -> Iterator[Chunk]:
+        """Whole photos, as many at a time as the memory budget allows."""
+        most = chunk_budget(device) // (4 * self.width + _SCRATCH_PER_DESCRIPTOR)
+        start = held = 0
+        for photo, bag in enumerate(self._bags):
+            if held and held + len(bag) > most:
+                yield self[start:photo].whole(device)
+                start, held = photo, 0
+            held += len(bag)
+        yield self[start:].whole(device)
+
+    def sample(self, n: int, rng: np.random.Generator) -> Self:
+        """At most `n` descriptors, drawn evenly from all and held in memory, still in bags."""
+        edges = np.concatenate([[0], self.counts.cumsum()])
+        drawn = draw_rows(int(edges[-1]), n, rng)
+        of_each = np.split(drawn, np.searchsorted(drawn, edges[1:-1]))
+        bags = [
+            bag.where(torch.as_tensor(rows - first, device=bag.frames.device))
+            for bag, rows, first in zip(self, of_each, edges, strict=False)
+        ]
+        return type(self)(bags, self.gives_tensors)
+
+    def whole(self, device: torch.device) -> Chunk:
+        """Every photo in one chunk, for bags that are known to be small."""
+        bags = list(self)
+        return Chunk(
+            _concatenate([bag.descriptors for bag in bags], self.width).to(device),
+            _concatenate([bag.frames for bag in bags], 4).to(device),
+            torch.repeat_interleave(torch.as_tensor(self.counts, device=device)),
+            torch.tensor(self.sizes, device=device).view(-1, 2),
+        )
+
+    def _joined(self, parts: list[Tensor]) -> Array:
+        joined = _concatenate(parts, parts[0].shape[1] if parts else 0)
+        return joined if self.gives_tensors else as_numpy(joined)
+
+
+def as_bags(given: Any) -> Bags | None:
+    """`given` if it is bags, or the list of them that scikit-learn's splitters make; else None."""
+    if isinstance(given, list | tuple) and given and all(isinstance(bag, Bag) for bag in given):
+        return Bags(given)
+    return given if isinstance(given, Bags) else None
+
+
+def draw_rows(n_rows: int, n: int, rng: np.random.Generator) -> np.ndarray[Any, Any]:
+    """At most `n` distinct rows, in order."""
+    return np.arange(n_rows) if n >= n_rows else np.sort(rng.choice(n_rows, n, replace=False))
+
+
+def check_positions(frames: Tensor, purpose: str, sizes: Tensor | None = None) -> None:
+    if len(frames) and (frames.shape[1] < 2 or (sizes is not None and not sizes.all())):
+        raise InputError(f"{purpose} needs positions and sizes: give them to Bags.from_arrays")
+
+
+def _bag_of(array: Array, positions: Array | None, size: Array | None) -> Bag:
+    if np.shape(array) == (0,) or array is None:  # how lists and OpenCV say "no features"
+        array, positions = np.empty((0, 1)), None
+    descriptors = as_points(array, "descriptors")
+    frames = descriptors.new_empty((len(descriptors), 0), dtype=torch.float32)
+    if positions is not None:
+        frames = as_tensor(positions, "positions", descriptors.device).float()
+        if frames.shape not in ((len(descriptors), 2), (len(descriptors), 4)):
+            raise InputError(
+                f"got positions of shape {tuple(frames.shape)} for {len(descriptors)} descriptors: "
+                "give each a row of (x, y) or (x, y, width, angle)"
+            )
+    if size is None:
+        return Bag(descriptors, frames, (0, 0))
+    if np.shape(size) != (2,) or not min(size) > 0:
+        raise InputError(f"a size is a positive (height, width), not {size!r}")
+    return Bag(descriptors, frames, (int(size[0]), int(size[1])))
+
+
+def _concatenate(parts: list[Tensor], width: int) -> Tensor:
+    filled = [part for part in parts if len(part)]
+    if not filled:
+        return torch.empty((0, width), device=CPU)
+    return torch.cat([part.to(filled[0].device) for part in filled])

@@ -1,0 +1,1 @@
+"""Vocabularies: descriptors in, words out."""

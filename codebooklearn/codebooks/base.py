@@ -1,0 +1,113 @@
+"""The interface that every codebook shares."""
+
+import warnings
+from abc import ABC, abstractmethod
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from codebooklearn.bags import Bags, as_bags
+from codebooklearn.codebooks.space import Space, draw_points
+from codebooklearn.codebooks.vocabulary import Vocabulary
+from codebooklearn.core.arrays import Array, Seed, as_generator, as_numpy, as_points, like
+from codebooklearn.core.checks import MAX_WORDS, check_integer
+from codebooklearn.core.errors import InputError
+from codebooklearn.core.estimator import Estimator
+from codebooklearn.core.progress import stage
+
+
+class Codebook(Estimator, ABC):
+    """Learns words from `Bags` or from an (n, width) array, and gives descriptors their words.
+
+    Training reads a random sample of `samples_per_word` descriptors for each word asked for.
+    Without `n_words`, there is a word for every 64 descriptors, up to 65,536.
+    With a Mahalanobis matrix as `metric`, all distances are (x - y)ᵀ M (x - y).
+    """
+
+    n_words: int | None
+    samples_per_word: int
+    metric: Array
+    random_state: Seed
+    space_: Space
+    vocabulary_: Vocabulary
+
+    @abstractmethod
+    def _learn(self, points: Tensor, n_words: int, rng: np.random.Generator) -> Vocabulary:
+        """The vocabulary of points that are in `space_`."""
+
+    def check_settings(self) -> None:
+        if self.n_words is not None:
+            check_integer("n_words", self.n_words, high=MAX_WORDS)
+        check_integer("samples_per_word", self.samples_per_word)
+
+    def fit(self, X: Bags | Array, y: object = None) -> Self:
+        self.check_settings()
+        rng = as_generator(self.random_state)
+        with stage("codebook"):
+            points, n_words = self._sample(X, rng)
+            self.space_ = Space.around(points, self.metric)
+            self.vocabulary_ = self._learn(self.space_.enter(points), min(n_words, len(points)), rng)
+        self.n_features_in_ = points.shape[1]
+        if len(points) < n_words:
+            warnings.warn(
+                f"{len(points)} descriptors gave {self.n_words_} of the {n_words} words asked for: "
+                "add photos or lower n_words",
+                stacklevel=2,
+            )
+        return self
+
+    @property
+    def n_words_(self) -> int:
+        """The number of words learnt, which can be under `n_words`."""
+        return len(self.vocabulary_.words)
+
+    @property
+    def words_(self) -> NDArray[Any]:
+        """The very words that `predict` uses, in the input's units."""
+        return as_numpy(self.space_.leave(self.vocabulary_.words.vectors))
+
+    def predict(self, X: Bags | Array) -> Array:
+        """The id of each descriptor's word."""
+        return self.nearest(X, 1)[:, 0]
+
+    def nearest(self, X: Bags | Array, k: int) -> Array:
+        """The ids of each descriptor's `k` nearest words, nearest first; -1 where there are none."""
+        check_integer("k", k)
+        if (bags := as_bags(X)) is None:
+            return like(self.assign(as_points(X, "descriptors", self._device), k).long(), X)
+        ids = torch.cat([self.assign(chunk.descriptors, k) for chunk in bags.chunks(self._device)]).long()
+        return ids if bags.gives_tensors else as_numpy(ids)
+
+    def assign(self, descriptors: Tensor, k: int = 1) -> Tensor:
+        """`nearest` for a checked tensor that is on the device: the call between stages."""
+        self._check_fitted()
+        if not len(descriptors):
+            return descriptors.new_empty((0, k), dtype=torch.int32)
+        self._check_width(descriptors.shape[1])
+        return self._search(self.space_.enter(descriptors), k)
+
+    def _search(self, points: Tensor, k: int) -> Tensor:
+        return self.vocabulary_.search(points, k)[0]
+
+    def _sample(self, X: Bags | Array, rng: np.random.Generator) -> tuple[Tensor, int]:
+        """The training points, and the number of words wanted."""
+        if (bags := as_bags(X)) is not None:
+            check_has_descriptors(bags)
+            n_words = int(self.n_words or suitable_size(int(bags.counts.sum())))
+            return bags.sample(n_words * self.samples_per_word, rng).whole(self._device).descriptors, n_words
+        points = as_points(X, "descriptors", min_rows=1)
+        n_words = int(self.n_words or suitable_size(len(points)))
+        return draw_points(points, n_words * self.samples_per_word, rng).to(self._device), n_words
+
+
+def suitable_size(n_descriptors: int) -> int:
+    """The number of words for a codebook that names none."""
+    return min(-(-n_descriptors // 64), 2**16)
+
+
+def check_has_descriptors(bags: Bags) -> None:
+    if not bags.counts.any():
+        raise InputError("no photo has any features to learn words from: use larger photos with some texture")

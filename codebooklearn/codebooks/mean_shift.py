@@ -1,0 +1,151 @@
+"""Mean shift (Comaniciu and Meer 2002) under a Mahalanobis metric."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from sklearn.base import ClusterMixin
+from sklearn.exceptions import ConvergenceWarning
+from torch import Tensor
+
+from codebooklearn.codebooks.climbing import WithinRadius, climb
+from codebooklearn.codebooks.space import Space, draw_points
+from codebooklearn.codebooks.vocabulary import Vocabulary
+from codebooklearn.core.arrays import Array, Seed, as_generator, as_numpy, as_points, as_tensor, like
+from codebooklearn.core.checks import check_choice, check_integer, check_positive
+from codebooklearn.core.errors import InputError
+from codebooklearn.core.estimator import Estimator
+from codebooklearn.kernels.nearest import Words
+from codebooklearn.kernels.shift.cpu import radius_search
+
+_MERGE_BLOCK = 256
+
+
+class MeanShift(ClusterMixin, Estimator):  # type: ignore[misc]
+    """The modes of a kernel density. A step costs at most seeds x points x width.
+
+    Parameters
+    ----------
+    bandwidth : the flat kernel's radius, or the Gaussian's standard deviation, under the metric.
+        By default the mean distance within which a point has 30% of the others, halved for the
+        Gaussian, from a sample of 1,000.
+    kernel : "flat" or "gaussian".
+    metric : a positive definite M, for distances (x - y)ᵀ M (x - y).
+    seeds : where to start. By default from every point, or a random `max_seeds` of them.
+
+    Attributes
+    ----------
+    cluster_centers_ : the modes, heaviest first, none within a bandwidth of a heavier one.
+    labels_ : each training point's nearest mode.
+
+    >>> MeanShift(bandwidth=2).fit([[0], [1], [2], [10], [11]]).cluster_centers_
+    array([[ 1. ],
+           [10.5]])
+    """
+
+    def __init__(
+        self,
+        bandwidth: float | None = None,
+        *,
+        kernel: str = "flat",
+        metric: Array = None,
+        seeds: Array = None,
+        max_seeds: int = 10_000,
+        max_iter: int = 300,
+        device: str = "auto",
+        random_state: Seed = 0,
+    ) -> None:
+        self.bandwidth = bandwidth
+        self.kernel = kernel
+        self.metric = metric
+        self.seeds = seeds
+        self.max_seeds = max_seeds
+        self.max_iter = max_iter
+        self.device = device
+        self.random_state = random_state
+
+    def fit(self, X: Array, y: object = None, sample_weight: Array = None) -> Self:
+        gaussian = check_choice("kernel", self.kernel, ["flat", "gaussian"]) == "gaussian"
+        max_iter, rng = check_integer("max_iter", self.max_iter), as_generator(self.random_state)
+        given = as_points(X, "points", self._device, min_rows=1)
+        space = Space.around(given, self.metric, allow_bytes=False)
+        points = space.enter(given)
+        weights = _as_weights(sample_weight, points)
+        if self.bandwidth is None:
+            bandwidth = _estimate_bandwidth(points, rng) / (2 if gaussian else 1)
+        else:
+            bandwidth = check_positive("bandwidth", self.bandwidth) / space.scale
+
+        seeds = self._seeds(points[weights > 0] if sample_weight is not None else points, space, rng)
+        modes, n_iter = find_modes(points, weights, seeds, bandwidth, gaussian, max_iter, rng)
+        if n_iter == max_iter:
+            warnings.warn(f"some seeds still moved after {max_iter} steps: raise max_iter", ConvergenceWarning, stacklevel=2)
+        self.space_, self.vocabulary_ = space, Vocabulary((Words(modes),))
+        self.bandwidth_, self.n_iter_, self.n_features_in_ = bandwidth * space.scale, n_iter, points.shape[1]
+        self.labels_ = as_numpy(self.vocabulary_.search(points, 1)[0][:, 0].long())
+        return self
+
+    @property
+    def cluster_centers_(self) -> NDArray[Any]:
+        return as_numpy(self.space_.leave(self.vocabulary_.words.vectors))
+
+    def predict(self, X: Array) -> Array:
+        """Each point's nearest mode."""
+        points = as_points(X, "points", self._device)
+        self._check_width(points.shape[1])
+        return like(self.vocabulary_.search(self.space_.enter(points), 1)[0][:, 0].long(), X)
+
+    def _seeds(self, points: Tensor, space: Space, rng: np.random.Generator) -> Tensor:
+        if self.seeds is None:
+            return draw_points(points, check_integer("max_seeds", self.max_seeds), rng)
+        seeds = as_points(self.seeds, "seeds", points.device, min_rows=1)
+        if seeds.shape[1] != points.shape[1]:
+            raise InputError(f"seeds have width {seeds.shape[1]} and points {points.shape[1]}: make them equal")
+        return space.enter(seeds)
+
+
+def find_modes(
+    points: Tensor, weights: Tensor, seeds: Tensor, bandwidth: float, gaussian: bool, max_iter: int, rng: np.random.Generator
+) -> tuple[Tensor, int]:
+    """The merged modes that the seeds climb to, heaviest first, and the number of steps."""
+    bandwidth = min(max(bandwidth, 1e-15), 1e15)  # beyond these, float32 sees no difference
+    neighbourhood = WithinRadius(points, weights, bandwidth, gaussian, rng)
+    modes, masses, n_iter = climb(seeds, neighbourhood, max_iter, 1e-3 * bandwidth)
+    if not masses.any():
+        raise InputError("no point is within the bandwidth of any seed: raise it, or give other seeds")
+    return _merge(modes[masses > 0], masses[masses > 0], bandwidth), n_iter
+
+
+def _merge(modes: Tensor, masses: Tensor, radius: float) -> Tensor:
+    """From the heaviest down, keep each mode that is not within the radius of a kept one."""
+    order = np.lexsort((*as_numpy(modes).T[:3][::-1], as_numpy(masses)))[::-1].copy()
+    ranked = modes.cpu()[order]
+    remaining, kept = np.arange(len(ranked)), []
+    while len(remaining):
+        rest = ranked[remaining]
+        pairs, is_within = radius_search(rest[:_MERGE_BLOCK], rest, radius)
+        near = pairs.where(is_within)
+        is_open = np.ones(len(rest), bool)
+        for place, neighbours in enumerate(np.split(as_numpy(near.columns), as_numpy(near.offsets)[1:-1])):
+            if is_open[place]:
+                kept.append(remaining[place])
+                is_open[neighbours] = is_open[place] = False
+        remaining = remaining[is_open]
+    return ranked[np.array(kept)].to(modes.device)
+
+
+def _estimate_bandwidth(points: Tensor, rng: np.random.Generator) -> float:
+    sample = draw_points(points, 1000, rng).double()
+    rank = min(max(int(0.3 * len(sample)), 2), len(sample))
+    return float(torch.cdist(sample, sample).kthvalue(rank).values.mean()) or 1e-3
+
+
+def _as_weights(sample_weight: Array, points: Tensor) -> Tensor:
+    if sample_weight is None:
+        return points.new_ones(len(points))
+    weights = as_tensor(sample_weight, "sample_weight", points.device).double()
+    if weights.shape != (len(points),) or (weights < 0).any() or not weights.any():
+        raise InputError("sample_weight must give each point a weight of at least 0, and not all zero")
+    return (weights / weights.max()).float()

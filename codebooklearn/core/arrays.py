@@ -1,0 +1,160 @@
+"""The one place where the caller's arrays come in and go out. Input is never modified."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import scipy.sparse
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from codebooklearn.core.errors import InputError
+from codebooklearn.core.sparse import SparseRows
+
+Array: TypeAlias = Any
+"""A numpy array, a tensor, a scipy sparse matrix or nested lists, of any real dtype."""
+
+Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
+
+
+def as_generator(random_state: Seed) -> np.random.Generator:
+    """Draws are made by numpy, so one seed draws the same on every device."""
+    if isinstance(random_state, np.random.RandomState):
+        random_state = int(random_state.randint(2**31))
+    try:
+        return np.random.default_rng(random_state)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"random_state must be a whole number of at least 0, not {random_state!r}"
+        ) from None
+
+
+def as_numpy(array: Array) -> NDArray[Any]:
+    return np.asarray(array.detach().cpu() if isinstance(array, Tensor) else array)
+
+
+def as_tensor(array: Array, name: str, device: torch.device | None = None) -> Tensor:
+    """A finite, contiguous tensor of uint8, float32 or float64, whichever loses nothing."""
+    if scipy.sparse.issparse(array):
+        array = array.toarray()
+    tensor = array.detach().to_dense() if isinstance(array, Tensor) else _from_numpy(array, name)
+    if tensor.is_complex():
+        raise InputError(f"Complex data not supported: give {name} as real numbers")
+    if tensor.dtype not in (torch.uint8, torch.float32, torch.float64):
+        tensor = tensor.float() if tensor.element_size() <= 2 else tensor.double()
+    tensor = tensor.to(device or tensor.device).contiguous()
+    has_floats = tensor.is_floating_point() and tensor.numel()
+    if has_floats and not torch.stack(torch.aminmax(tensor)).isfinite().all():
+        raise InputError(f"found NaN or infinity in {name}: remove or replace those values")
+    return tensor
+
+
+def as_points(
+    array: Array, name: str, device: torch.device | None = None, min_rows: int = 0
+) -> Tensor:
+    """A matrix with a row for each point."""
+    points = as_tensor(array, name, device)
+    _check_matrix(tuple(points.shape), name, min_rows)
+    return points
+
+
+def as_histograms(
+    array: Array, device: torch.device, dtype: torch.dtype = torch.float32, min_rows: int = 0
+) -> SparseRows:
+    """Sparse rows of positive values."""
+    name = "histograms"
+    if isinstance(array, SparseRows):
+        return array.to(device).with_values(array.values.to(device, dtype))
+    if isinstance(array, Tensor) and array.layout != torch.strided:
+        _check_matrix(tuple(array.shape), name, min_rows)
+        entries = array.detach().to_sparse_coo().coalesce()
+        values = as_tensor(entries.values(), name, device).double()
+        rows, columns = entries.indices().to(device)
+        histograms = SparseRows.from_entries(rows, columns, (len(array), array.shape[1]), values)
+    elif scipy.sparse.issparse(array):
+        _check_matrix(array.shape, name, min_rows)
+        matrix = array.tocsr()
+        if not matrix.has_canonical_format:
+            matrix = matrix.astype(np.float64)  # a copy, in which small integers cannot overflow
+            matrix.sum_duplicates()
+        histograms = SparseRows(
+            torch.tensor(matrix.indptr, dtype=torch.int64, device=device),
+            torch.tensor(matrix.indices, dtype=torch.int32, device=device),
+            as_tensor(matrix.data, name, device),
+            int(matrix.shape[1]),
+        )
+    else:
+        histograms = SparseRows.from_dense(as_points(array, name, device, min_rows))
+
+    if len(histograms.values):
+        least, most = (float(end) for end in torch.aminmax(histograms.values))
+        if least < 0:
+            raise InputError("Negative values in data: histograms must be counts or frequencies")
+        if most and not 1e-30 < most < 1e30:
+            raise InputError(f"histograms peak at {most:g}, outside 1e-30 to 1e30: rescale them")
+        if least == 0:
+            histograms = histograms.where(histograms.values > 0)
+    return histograms.with_values(histograms.values.to(dtype))
+
+
+def as_classes(labels: Array, n_rows: int) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    """The sorted distinct labels, at least two, and each row's number among them."""
+    from sklearn.utils.validation import column_or_1d
+
+    if labels is None:
+        raise InputError("fitting requires y to be passed, but the target y is None: give labels")
+    values = as_numpy(labels)
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = column_or_1d(values, warn=True)
+    if values.shape != (n_rows,):
+        raise InputError(f"got labels of shape {values.shape} for {n_rows} rows: give one for each")
+    as_given = labels if isinstance(labels, list | tuple) else values  # numpy makes NaN "nan"
+    if any(label is None or label != label for label in as_given):
+        raise InputError("some labels are None or NaN: label those rows or leave them out")
+    if values.dtype.kind == "f" and not (np.isfinite(values) & (values == values.round())).all():
+        raise InputError("Unknown label type: continuous; labels must be names or whole numbers")
+    if values.dtype == object:
+        values = np.array(values.tolist())
+    classes, numbers = np.unique(values, return_inverse=True)
+    if len(classes) < 2:
+        raise InputError("the labels name only one class: give examples of at least two")
+    return classes, numbers.astype(np.int64)
+
+
+def like(result: Tensor | SparseRows, given: Array) -> Array:
+    """`result` in the kind that the caller gave: a tensor on its device, or numpy and scipy."""
+    if isinstance(given, SparseRows):
+        return result
+    if isinstance(result, Tensor):
+        return result.to(given.device) if isinstance(given, Tensor) else as_numpy(result)
+    if not isinstance(given, Tensor):
+        return result.as_scipy()
+    if given.layout == torch.strided:
+        return result.dense().to(given.device)
+    shape = (len(result), result.n_columns)
+    indices = torch.stack([result.rows, result.columns.long()])
+    sparse = torch.sparse_coo_tensor(
+        indices, result.values, shape, device=given.device, is_coalesced=True, check_invariants=False
+    )
+    return sparse.to_sparse(layout=given.layout)
+
+
+def _from_numpy(values: Array, name: str) -> Tensor:
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind not in "biufc" or array.dtype == np.longdouble:
+            array = array.astype(np.float64)
+    except ValueError:
+        raise InputError(f"{name} must be numbers, in rows of one length") from None
+    # torch refuses foreign byte orders and negative strides, and warns of read-only memory.
+    array = np.require(array, array.dtype.newbyteorder("="), ["C", "W", "A"])
+    return torch.from_numpy(array if min(array.strides, default=0) >= 0 else array.copy())
+
+
+def _check_matrix(shape: tuple[int, ...], name: str, min_rows: int) -> None:
+    if len(shape) != 2:
+        raise InputError(f"{name} must be a matrix, not of shape {shape}. Reshape your data to 2-D")
+    if shape[1] == 0:
+        raise InputError(f"{name} have 0 feature(s) (shape={shape}) while a minimum of 1 is required.")
+    if shape[0] < min_rows:
+        raise InputError(f"got {shape[0]} {name}: give at least {min_rows}")

@@ -1,0 +1,61 @@
+"""Which device computes, and how work is spread over the processor's threads."""
+
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
+from typing import TypeVar
+
+import torch
+
+from codebooklearn.core.errors import InputError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+CPU = torch.device("cpu")
+_OPERATIONS_WORTH_A_THREAD = 1_000_000
+
+
+def resolve_device(device: str | torch.device) -> torch.device:
+    """The device that "auto", "cpu", "cuda" or "cuda:n" names on this machine."""
+    name = str(device)
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
+        raise InputError(f"unknown device {name!r}: choose auto, cpu, cuda or cuda:n")
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return CPU
+    index = int(name.partition(":")[2]) if ":" in name else None
+    if (index or 0) >= (found := torch.cuda.device_count()):
+        raise InputError(
+            f"device={name} needs a GPU, and torch {torch.__version__} finds {found}: "
+            "use device=cpu, or check the driver and that torch is a CUDA build"
+        )
+    return torch.device("cuda", torch.cuda.current_device() if index is None else index)
+
+
+def map_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """`map` on torch's number of threads, in order, and only a few items ahead of the consumer."""
+    n_threads = torch.get_num_threads()
+    pending: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(n_threads) as pool:
+        for item in items:
+            pending.append(pool.submit(copy_context().run, work, item))
+            if len(pending) > 4 * n_threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def split_over_threads(work: Callable[[int, int], object], n_rows: int, operations: float) -> None:
+    """Run `work(start, stop)`, which must release the GIL, over all rows.
+
+    numba's own `prange` is not used: its fallback pool aborts when two threads call at once.
+    """
+    n_threads = torch.get_num_threads()
+    n_parts = int(min(n_rows, 2 * n_threads, operations // _OPERATIONS_WORTH_A_THREAD))
+    if n_parts < 2 or n_threads == 1:
+        work(0, n_rows)
+        return
+    edges = [n_rows * part // n_parts for part in range(n_parts + 1)]
+    list(map_threads(lambda part: work(edges[part], edges[part + 1]), range(n_parts)))

@@ -1,0 +1,148 @@
+"""Compressed sparse rows as three plain tensors, which the kernels of both devices can read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import scipy.sparse
+import torch
+from torch import Tensor
+
+
+def offsets_of(lengths: Tensor) -> Tensor:
+    """Where each run starts when runs of these lengths are laid end to end, then the total."""
+    return torch.cat([lengths.new_zeros(1), lengths]).cumsum(0)
+
+
+def expand_runs(starts: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    """For all of `start, ..., start + length - 1` in turn: the run's number, and the position."""
+    runs = torch.repeat_interleave(lengths)
+    shift = starts - offsets_of(lengths)[:-1]
+    return runs, torch.arange(len(runs), device=runs.device) + shift[runs]
+
+
+def sum_runs(values: Tensor, offsets: Tensor) -> Tensor:
+    """Sums of consecutive rows. Unlike `index_add_`, it gives the same floats each time on CUDA."""
+    if len(offsets) == 1 or values.numel() == 0:
+        return values.new_zeros(len(offsets) - 1, *values.shape[1:])
+    return torch.segment_reduce(values, "sum", offsets=offsets, unsafe=True)
+
+
+@dataclass(frozen=True, eq=False)
+class SparseRows:
+    """Row `i` holds `values[offsets[i]:offsets[i + 1]]`, at those `columns`, which ascend."""
+
+    offsets: Tensor  # int64
+    columns: Tensor  # int32
+    values: Tensor
+    n_columns: int
+
+    @classmethod
+    def from_dense(cls, dense: Tensor) -> Self:
+        rows, columns = dense.nonzero(as_tuple=True)
+        offsets = offsets_of(torch.bincount(rows, minlength=len(dense)))
+        return cls(offsets, columns.int(), dense[rows, columns], dense.shape[1])
+
+    @classmethod
+    def from_entries(
+        cls, rows: Tensor, columns: Tensor, shape: tuple[int, int], values: Tensor | None = None
+    ) -> Self:
+        """Sum the values at each (row, column), or count its repeats. The indices broadcast."""
+        n_rows, n_columns = shape
+        cells = (rows.long() * n_columns + columns).flatten()
+        if values is None and n_rows * n_columns <= 8 * len(cells):  # cheaper than sorting
+            return cls.from_dense(torch.bincount(cells, minlength=n_rows * n_columns).view(shape))
+        cells, order = cells.sort(stable=True)
+        cells, sums = cells.unique_consecutive(return_counts=True)
+        if values is not None:
+            sums = sum_runs(values.flatten()[order], offsets_of(sums))
+        offsets = offsets_of(torch.bincount(cells // n_columns, minlength=n_rows))
+        return cls(offsets, (cells % n_columns).int(), sums, n_columns)
+
+    @classmethod
+    def stack(cls, parts: Sequence[Self]) -> Self:
+        if len(parts) == 1:
+            return parts[0]
+        return cls(
+            offsets_of(torch.cat([part.lengths for part in parts])),
+            torch.cat([part.columns for part in parts]),
+            torch.cat([part.values for part in parts]),
+            parts[0].n_columns,
+        )
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, rows: slice | Tensor) -> Self:
+        if isinstance(rows, slice):
+            start, stop, _ = rows.indices(len(self))
+            if (start, stop) == (0, len(self)):
+                return self
+            offsets = self.offsets[start : stop + 1]
+            entries = slice(int(offsets[0]), int(offsets[-1]))
+            return self._holding(entries, offsets - offsets[0])
+        lengths = self.offsets[rows + 1] - self.offsets[rows]
+        return self._holding(expand_runs(self.offsets[rows], lengths)[1], offsets_of(lengths))
+
+    @property
+    def device(self) -> torch.device:
+        return self.values.device
+
+    @property
+    def lengths(self) -> Tensor:
+        return self.offsets.diff()
+
+    @property
+    def mean_length(self) -> float:
+        return len(self.values) / max(len(self), 1)
+
+    @property
+    def rows(self) -> Tensor:
+        """The row of each entry."""
+        return torch.repeat_interleave(self.lengths, output_size=len(self.values))
+
+    @cached_property
+    def transposed(self) -> Self:
+        if self.device.type == "cpu":  # scipy's counting sort is ten times as quick as torch's
+            other = self.as_scipy().tocsc()
+            offsets, rows, values = map(torch.from_numpy, (other.indptr, other.indices, other.data))
+        else:
+            order = self.columns.argsort(stable=True)
+            offsets = offsets_of(torch.bincount(self.columns, minlength=self.n_columns))
+            rows, values = self.rows[order], self.values[order]
+        return type(self)(offsets.long(), rows.int(), values, len(self))
+
+    def as_scipy(self) -> scipy.sparse.csr_matrix:
+        parts = (part.cpu().numpy() for part in (self.values, self.columns, self.offsets))
+        return scipy.sparse.csr_matrix(tuple(parts), shape=(len(self), self.n_columns))
+
+    def to(self, device: torch.device) -> Self:
+        if device == self.device:
+            return self
+        tensors = (self.offsets.to(device), self.columns.to(device), self.values.to(device))
+        return type(self)(*tensors, self.n_columns)
+
+    def with_values(self, values: Tensor) -> Self:
+        return replace(self, values=values)
+
+    def where(self, keep: Tensor) -> Self:
+        """Only the entries at which `keep` is true."""
+        return self._holding(keep, offsets_of(keep)[self.offsets])
+
+    def keep_columns(self, keep: Tensor) -> Self:
+        """Only the columns at which `keep` is true, numbered afresh."""
+        kept = self.where(keep[self.columns])
+        renumbered = (keep.cumsum(0) - 1).int()[kept.columns]
+        return replace(kept, columns=renumbered, n_columns=int(keep.sum()))
+
+    def row_sums(self) -> Tensor:
+        return sum_runs(self.values, self.offsets)
+
+    def dense(self) -> Tensor:
+        dense = self.values.new_zeros(len(self), self.n_columns)
+        dense[self.rows, self.columns] = self.values
+        return dense
+
+    def _holding(self, entries: slice | Tensor, offsets: Tensor) -> Self:
+        return type(self)(offsets, self.columns[entries], self.values[entries], self.n_columns)

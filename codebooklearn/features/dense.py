@@ -1,0 +1,104 @@
+"""RootSIFT on a grid, at several patch sizes."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import avg_pool2d
+
+from codebooklearn.core.checks import check_integer, check_positive
+from codebooklearn.core.errors import InputError
+from codebooklearn.features.extractor import Extractor, grey_of
+from codebooklearn.kernels.sift import patch_corners, sift
+
+_LAB_GAIN, _LAB_OFFSET = (1.5, 3.0, 3.0), (0.0, 128.0, 128.0)
+
+
+class DenseSIFT(Extractor):
+    """128 bytes of RootSIFT for each patch of a grid; with `colour`, 12 more.
+
+    Parameters
+    ----------
+    patch_sizes : widths of the patches in pixels, each a multiple of 4.
+    step : pixels between neighbouring patches.
+    colour : append the mean Lab colour of each quarter of the patch.
+    min_contrast : the mean gradient, in grey levels a pixel, under which a descriptor fades.
+    max_side : a photo with a longer side is first scaled down to this.
+
+    >>> DenseSIFT(patch_sizes=(16,), step=8).transform([np.zeros((48, 64))]).descriptors.shape
+    (35, 128)
+    """
+
+    def __init__(
+        self,
+        patch_sizes: Sequence[int] = (12, 24, 48),
+        *,
+        step: int = 6,
+        colour: bool = False,
+        min_contrast: float = 1.0,
+        max_side: int = 640,
+        device: str = "auto",
+    ) -> None:
+        self.patch_sizes = patch_sizes
+        self.step = step
+        self.colour = colour
+        self.min_contrast = min_contrast
+        self.max_side = max_side
+        self.device = device
+
+    def check_settings(self) -> None:
+        super().check_settings()
+        sizes = self.patch_sizes
+        if np.ndim(sizes) != 1 or not len(sizes) or any(check_integer("a patch size", size, 4) % 4 for size in sizes):
+            raise InputError(f"patch_sizes must be a list of multiples of 4, not {sizes!r}")
+        check_integer("step", self.step)
+        check_positive("min_contrast", self.min_contrast)
+
+    def _describe(self, pixels: NDArray[np.uint8], device: torch.device) -> tuple[Tensor, Tensor]:
+        height, width = pixels.shape[:2]
+        sizes = tuple(int(size) for size in self.patch_sizes if size <= min(height, width))
+        if not sizes:
+            nothing = torch.empty((0, 140 if self.colour else 128), dtype=torch.uint8, device=device)
+            return nothing, torch.empty((0, 4), device=device)
+        grey = torch.as_tensor(grey_of(pixels).astype(np.float32), device=device)
+        descriptors = torch.cat([sift(grey, size, self.step, self.min_contrast) for size in sizes])
+        frames = _grid(height, width, sizes, self.step, device)
+        if self.colour:
+            colours = _quarter_colours(torch.as_tensor(pixels, device=device), sizes, self.step)
+            descriptors = torch.cat([descriptors, colours], dim=1)
+        return descriptors, frames
+
+
+@lru_cache(maxsize=32)
+def _grid(height: int, width: int, sizes: tuple[int, ...], step: int, device: torch.device) -> Tensor:
+    frames = []
+    for size in sizes:
+        ys, xs = (np.array(patch_corners(side, size, step)) + size / 2 for side in (height, width))
+        frames.append(np.stack(np.broadcast_arrays(xs, ys[:, None], size, 0), -1).reshape(-1, 4))
+    return torch.tensor(np.concatenate(frames), dtype=torch.float32, device=device)
+
+
+def _quarter_colours(pixels: Tensor, sizes: tuple[int, ...], step: int) -> Tensor:
+    """The mean colour of each patch's four quarters, as bytes of Lab."""
+    from kornia.color import rgb_to_lab
+
+    halved = avg_pool2d(pixels.permute(2, 0, 1).float() / 255, 2, ceil_mode=True)
+    lab = rgb_to_lab(halved)
+    colours = []
+    for size in sizes:
+        down, across = (_halves(side, size, step, pixels.device) for side in pixels.shape[:2])
+        means = (down @ lab @ across.T).view(3, -1, 2, len(across) // 2, 2)
+        colours.append(means.permute(1, 3, 2, 4, 0).reshape(-1, 4, 3))
+    scaled = torch.cat(colours) * lab.new_tensor(_LAB_GAIN) + lab.new_tensor(_LAB_OFFSET)
+    return scaled.round().clamp(0, 255).to(torch.uint8).flatten(1)
+
+
+@lru_cache(maxsize=256)
+def _halves(side: int, size: int, step: int, device: torch.device) -> Tensor:
+    """The matrix that averages a halved side over the first and second half of each patch."""
+    starts = (np.array(patch_corners(side, size, step))[:, None] + [0, size // 2]).reshape(-1, 1) // 2
+    offsets = np.arange((side + 1) // 2) - starts
+    return torch.tensor(((offsets >= 0) & (offsets < size // 4)) / (size // 4), dtype=torch.float32, device=device)

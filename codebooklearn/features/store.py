@@ -1,0 +1,59 @@
+"""Bags on disk, a file for each photo, named by the photo's content and the extractor's settings."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+import uuid
+import weakref
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError, safe_open
+
+from codebooklearn.bags import Bag, StoredBag
+from codebooklearn.core.devices import CPU
+from codebooklearn.data.images import ImageLike
+
+
+class BagStore:
+    """A folder of bags. Without one, a scratch folder that goes when its last bag does."""
+
+    def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
+        self.folder = Path(folder or tempfile.mkdtemp(prefix="codebooklearn-")).expanduser()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        if not folder:
+            weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
+
+    def get(self, key: str) -> StoredBag | None:
+        path = self.folder / f"{key}.safetensors"
+        try:
+            with safe_open(path, "np") as file:
+                length, width = file.get_slice("descriptors").get_shape()
+                size = file.get_tensor("size").tolist()
+        except (FileNotFoundError, SafetensorError):  # not extracted yet, or cut short
+            return None
+        return StoredBag(path, length, width, (size[0], size[1]), self)
+
+    def put(self, bag: Bag, key: str | None = None) -> StoredBag:
+        unique = uuid.uuid4().hex
+        size = torch.tensor(bag.size, device=CPU)
+        tensors = {"descriptors": bag.descriptors, "frames": bag.frames, "size": size}
+        partial = self.folder / f"{unique}.partial"
+        partial.write_bytes(safetensors.torch.save(tensors))
+        path = partial.replace(self.folder / f"{key or unique}.safetensors")
+        return StoredBag(path, len(bag), bag.width, bag.size, self)
+
+
+def content_key(image: ImageLike, settings: str) -> str | None:
+    """A key that changes with any byte of the file or any setting; None if it is no file."""
+    if not isinstance(image, str | os.PathLike):
+        return None
+    try:
+        with Path(image).expanduser().open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256")
+    except OSError:  # decoding will name the cause
+        return None
+    digest.update(settings.encode())
+    return digest.hexdigest()

@@ -1,0 +1,1 @@
+"""Comparing histograms: classifiers, the inverted index and geometry."""

@@ -1,0 +1,199 @@
+"""Classifiers on the intersection kernel. Weight the histograms first to weight the kernel."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from codebooklearn.core.arrays import Array, Seed, as_classes, as_generator, as_numpy, like
+from codebooklearn.core.checks import check_choice, check_integer, check_number, check_positive
+from codebooklearn.core.estimator import HistogramEstimator
+from codebooklearn.core.memory import in_chunks, map_chunks
+from codebooklearn.core.ranking import largest
+from codebooklearn.core.sparse import SparseRows
+from codebooklearn.kernels.intersection import intersection
+
+_HUBNESS_NEIGHBOURS = 15
+
+
+class IntersectionClassifier(ClassifierMixin, HistogramEstimator, ABC):  # type: ignore[misc]
+    """Scores classes from a histogram's similarities to the `references_` kept from training."""
+
+    references_: SparseRows
+    classes_: NDArray[Any]
+
+    @abstractmethod
+    def _learn(self, histograms: SparseRows, labels: Tensor, n_classes: int) -> None: ...
+
+    @abstractmethod
+    def _score(self, similarities: Tensor) -> Tensor: ...
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.poor_score = True  # on scikit-learn's blobs, which are no histograms
+        return tags
+
+    def fit(self, X: Array, y: Array) -> Self:
+        histograms = self._training_histograms(X)
+        classes, labels = as_classes(y, len(histograms))
+        self._learn(histograms, torch.as_tensor(labels, device=self._device), len(classes))
+        self.classes_, self.n_features_in_ = classes, histograms.n_columns
+        return self
+
+    def class_scores(self, X: Array) -> Array:
+        """A score for each of `classes_`; the highest is the prediction."""
+        return like(self._class_scores(X), X)
+
+    def decision_function(self, X: Array) -> Array:
+        """The class scores or, for two classes, the second less the first."""
+        scores = self._class_scores(X)
+        return like(scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores, X)
+
+    def predict(self, X: Array) -> Array:
+        best = as_numpy(self._class_scores(X).argmax(1))
+        labels = self.classes_[best]
+        gives_tensor = isinstance(X, Tensor) and labels.dtype.kind in "biuf"
+        return torch.as_tensor(labels, device=X.device) if gives_tensor else labels
+
+    def score(self, X: Array, y: Array) -> float:
+        """The share of right predictions."""
+        return float(np.average(as_numpy(self.predict(X)) == as_numpy(y).reshape(-1)))
+
+    def _class_scores(self, X: Array) -> Tensor:
+        return self._over_similarities(self._new_histograms(X), lambda block, _: self._score(block))
+
+    def _over_similarities(self, histograms: SparseRows, reduce: Callable[[Tensor, slice], Tensor]) -> Tensor:
+        references = self.references_.to(histograms.device)
+        return in_chunks(
+            lambda rows: reduce(intersection(histograms[rows], references), rows),
+            len(histograms),
+            32 * len(references),
+            histograms.device,
+        )
+
+
+class IntersectionKNN(IntersectionClassifier):
+    """The most similar training histograms vote.
+
+    Parameters
+    ----------
+    n_neighbors : how many vote. No more do than a class of median size has photos, since a
+        larger class would outvote it whatever the photo shows.
+    voting : "rank", the confidence of Cai et al. section 6.1: each neighbour adds its class's
+        precision at that rank. Or "votes", one each, with ties going to the nearest.
+    hubness : the share of a training photo's mean similarity to its own neighbours that is taken
+        off its scores, so that photos which resemble everything stop winning.
+
+    >>> IntersectionKNN(1).fit([[3, 0], [0, 3]], ["a", "b"]).predict([[2, 1]]).tolist()
+    ['a']
+    """
+
+    def __init__(
+        self, n_neighbors: int = 15, *, voting: str = "rank", hubness: float = 0.5, device: str = "auto"
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.voting = voting
+        self.hubness = hubness
+        self.device = device
+
+    def _learn(self, histograms: SparseRows, labels: Tensor, n_classes: int) -> None:
+        check_choice("voting", self.voting, ["rank", "votes"])
+        hubness = check_number("hubness", self.hubness, 0, 1)
+        usual_class = int(torch.bincount(labels).sort().values[n_classes // 2])
+        self.n_neighbors_ = min(check_integer("n_neighbors", self.n_neighbors), usual_class)
+        self.references_, self.labels_ = histograms, labels
+
+        def popularity(similarities: Tensor, rows: slice) -> Tensor:
+            similarities.diagonal(rows.start).fill_(0)
+            return similarities.topk(min(_HUBNESS_NEIGHBOURS, len(labels) - 1)).values.mean(1)
+
+        self.penalties_ = histograms.values.new_zeros(len(labels))
+        if hubness:
+            self.penalties_ = hubness * self._over_similarities(histograms, popularity)
+
+    def _score(self, similarities: Tensor) -> Tensor:
+        device, k = similarities.device, self.n_neighbors_
+        _, neighbours = largest(similarities - self.penalties_.to(device), k)
+        is_class = one_hot(self.labels_.to(device)[neighbours], len(self.classes_))
+        ranks = torch.arange(1, k + 1, device=device)[:, None]
+        if self.voting == "rank":
+            return (is_class * is_class.cumsum(1) / ranks).sum(1) / k
+        return (is_class.sum(1) + (is_class / ranks).amax(1) / 1000) / k
+
+
+class IntersectionRidge(IntersectionClassifier):
+    """Kernel ridge regression on class indicators: as accurate as an SVM, in one linear solve.
+
+    Parameters
+    ----------
+    alpha : the ridge, as a share of the mean similarity of a histogram to itself.
+    n_landmarks : with more training rows than this, the solution is sought among this many of
+        them, and the full similarity matrix is never formed. All rows still count in the fit.
+
+    >>> IntersectionRidge().fit([[3, 0], [0, 3]], ["a", "b"]).predict([[2, 1]]).tolist()
+    ['a']
+    """
+
+    def __init__(
+        self, alpha: float = 0.1, *, n_landmarks: int = 5000, device: str = "auto", random_state: Seed = 0
+    ) -> None:
+        self.alpha = alpha
+        self.n_landmarks = n_landmarks
+        self.device = device
+        self.random_state = random_state
+
+    def _learn(self, histograms: SparseRows, labels: Tensor, n_classes: int) -> None:
+        # The constant added to the kernel acts as an intercept.
+        scale = float(histograms.values.sum()) / len(histograms) or 1.0
+        ridge = check_positive("alpha", self.alpha)
+        targets = one_hot(labels, n_classes).double()
+        if len(histograms) <= check_integer("n_landmarks", self.n_landmarks):
+            references = histograms
+            system = intersection(histograms, histograms).double().div_(scale).add_(1)
+            system.diagonal().add_(ridge)
+        else:
+            references = histograms[self._landmarks(labels)]
+            system, targets = _normal_equations(histograms, references, targets, scale, ridge)
+        coefficients = torch.cholesky_solve(targets, torch.linalg.cholesky(system))
+        self.references_ = references
+        self.coefficients_, self.intercepts_ = coefficients / scale, coefficients.sum(0)
+
+    def _landmarks(self, labels: Tensor) -> Tensor:
+        """Random rows, taken from each class in turn so that rare ones are kept."""
+        shuffled = as_generator(self.random_state).permutation(len(labels))
+        classes = as_numpy(labels)[shuffled]
+        by_class = np.argsort(classes, kind="stable")
+        turn = np.arange(len(classes)) - np.searchsorted(classes[by_class], classes[by_class])
+        chosen = shuffled[by_class[np.argsort(turn, kind="stable")[: self.n_landmarks]]]
+        return torch.as_tensor(np.sort(chosen), device=labels.device)
+
+    def _score(self, similarities: Tensor) -> Tensor:
+        device = similarities.device
+        return similarities.double() @ self.coefficients_.to(device) + self.intercepts_.to(device)
+
+
+def _normal_equations(
+    histograms: SparseRows, landmarks: SparseRows, targets: Tensor, scale: float, ridge: float
+) -> tuple[Tensor, Tensor]:
+    """(KₙₘᵀKₙₘ + ridge Kₘₘ) and KₙₘᵀY, for n rows and m landmarks."""
+
+    def kernel(rows: SparseRows) -> Tensor:
+        return intersection(rows, landmarks).double().div_(scale).add_(1)
+
+    system = kernel(landmarks).mul_(ridge)
+    system.diagonal().add_(1e-4)  # repeated photos make Kₘₘ singular
+    right_side = targets.new_zeros(len(landmarks), targets.shape[1])
+    blocks = map_chunks(
+        lambda rows: (kernel(histograms[rows]), targets[rows]), len(histograms), 16 * len(landmarks), landmarks.device
+    )
+    for block, block_targets in blocks:
+        system.addmm_(block.T, block)
+        right_side.addmm_(block.T, block_targets)
+    return system, right_side

@@ -1,0 +1,40 @@
+"""The weighted histogram intersection kernel."""
+
+import torch
+
+from codebooklearn.core.arrays import Array, as_histograms, as_tensor, like
+from codebooklearn.core.devices import resolve_device
+from codebooklearn.core.errors import InputError
+from codebooklearn.kernels.intersection import intersection
+from codebooklearn.weights.pyramid import weigh
+
+
+def intersection_kernel(A: Array, B: Array = None, weights: Array = None, *, device: str = "auto") -> Array:
+    """The matrix of Σ w · min(a, b) between the rows of A and of B, or of A itself.
+
+    `weights` has an entry for each word, shared by all cells of a pyramid, or for each column.
+
+    >>> intersection_kernel([[1, 2]], [[2, 1], [0, 5]], weights=[10, 1])
+    array([[11.,  2.]], dtype=float32)
+    """
+    where = resolve_device(device)
+    sides = [as_histograms(side, where) for side in ([A] if B is None or B is A else [A, B])]
+    if (width := sides[0].n_columns) != sides[-1].n_columns:
+        raise InputError(
+            f"A has {width} columns and B has {sides[-1].n_columns}: encode both with one codebook"
+        )
+    if weights is not None:
+        factors = as_weights(weights, width, where)
+        sides = [weigh(side, factors) for side in sides]
+    return like(intersection(sides[0], sides[-1]), A)
+
+
+def as_weights(weights: Array, n_columns: int, device: torch.device) -> torch.Tensor:
+    factors = as_tensor(weights, "weights", device)
+    if factors.ndim != 1 or not len(factors) or n_columns % len(factors):
+        raise InputError(
+            f"got weights of shape {tuple(factors.shape)} for {n_columns} columns: give one a word"
+        )
+    if (factors < 0).any():
+        raise InputError("some weights are negative: a similarity needs weights of at least 0")
+    return factors

@@ -1,0 +1,174 @@
+"""Labelled photos in, a classifier out."""
+
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import ClassifierMixin
+
+from codebooklearn.codebooks.base import Codebook
+from codebooklearn.codebooks.kmeans import KMeansCodebook
+from codebooklearn.core.arrays import Array, Seed, as_classes, as_generator, as_numpy
+from codebooklearn.core.checks import check_choice, check_integer, check_one_each
+from codebooklearn.core.errors import InputError
+from codebooklearn.core.estimator import Estimator
+from codebooklearn.core.progress import stage
+from codebooklearn.core.sparse import SparseRows
+from codebooklearn.encoding import BagOfWords
+from codebooklearn.features.dense import DenseSIFT
+from codebooklearn.features.extractor import Extractor, Folder
+from codebooklearn.matching.classifiers import IntersectionClassifier, IntersectionKNN, IntersectionRidge
+from codebooklearn.models.base import ImageModel, Photos, as_photos
+from codebooklearn.models.selection import held_out_predictions
+from codebooklearn.weights.learning import CodewordWeights, EqualWeights, IdfWeights, WordWeights
+from codebooklearn.weights.sampling import Integers
+
+Part = TypeVar("Part", bound=Estimator)
+
+# Simplest first: a tie goes to the earlier.
+WEIGHTINGS: dict[str, WordWeights] = {"equal": EqualWeights(), "idf": IdfWeights(), "learnt": CodewordWeights(prune=True)}
+RULES: dict[str, IntersectionClassifier] = {"ridge": IntersectionRidge(), "knn": IntersectionKNN()}
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """A row for each image. A skipped one has the label None, NaN scores and its reason in `problems`."""
+
+    labels: NDArray[Any]
+    scores: NDArray[np.float64]
+    problems: dict[int, str]
+
+
+class ImageClassifier(ClassifierMixin, ImageModel):  # type: ignore[misc]
+    """Dense SIFT, a codebook, pyramids of words, word weights and a decision rule.
+
+    Parameters
+    ----------
+    features, codebook : estimators for those stages. A fitted codebook is used as it is.
+    levels, n_assignments, power : see `BagOfWords`.
+    weights : "equal", "idf", "learnt", an estimator, or "auto" to compare the three.
+    classifier : "ridge", "knn", an estimator, or "auto" to compare the two.
+    n_folds : the comparison holds out each of this many parts of the training photos in turn.
+    cache : a folder in which training descriptors are kept for later runs.
+    skip_unreadable : go on without a photo that cannot be decoded, and list it.
+
+    Attributes
+    ----------
+    validation_ : the held-out accuracy of each weighting and rule, and which was `chosen`.
+    held_out_ : the chosen pair's prediction for each held-out photo, by its place.
+    skipped_ : why each skipped photo could not be read, by its place.
+    encoder_, weights_, classifier_ : the fitted stages.
+    """
+
+    default_features = DenseSIFT(colour=True, max_side=320)
+    default_codebook = KMeansCodebook(n_words=None)
+
+    def __init__(
+        self,
+        *,
+        features: Extractor | None = None,
+        codebook: Codebook | None = None,
+        levels: int = 1,
+        n_assignments: int = 3,
+        power: float = 0.5,
+        weights: str | WordWeights = "auto",
+        classifier: str | IntersectionClassifier = "auto",
+        n_folds: int = 3,
+        cache: Folder | None = None,
+        skip_unreadable: bool = False,
+        device: str = "auto",
+        random_state: Seed = 0,
+    ) -> None:
+        self.features = features
+        self.codebook = codebook
+        self.levels = levels
+        self.n_assignments = n_assignments
+        self.power = power
+        self.weights = weights
+        self.classifier = classifier
+        self.n_folds = n_folds
+        self.cache = cache
+        self.skip_unreadable = skip_unreadable
+        self.device = device
+        self.random_state = random_state
+
+    def check_settings(self) -> None:
+        super().check_settings()
+        self._encoder(self.codebook).check_settings()
+        self._candidates("weights", self.weights, WEIGHTINGS)
+        self._candidates("classifier", self.classifier, RULES)
+        check_integer("n_folds", self.n_folds, 3)
+
+    def fit(self, images: Photos, labels: Array) -> Self:
+        self.check_settings()
+        photos = as_photos(images)
+        given_classes, given = as_classes(labels, len(photos))
+        features, bags = self._training_bags(photos)
+        readable = np.setdiff1d(np.arange(len(bags)), list(bags.problems))
+        if len(readable) < len(bags) and len(set(given[readable])) < 2:
+            raise InputError(f"fewer than two classes have a readable photo: {next(iter(bags.problems.values()))}")
+        classes, numbers = as_classes(given_classes[given[readable]], len(readable))
+
+        training = bags[readable]
+        encoder = self._encoder(self._fit_codebook(training, classes[numbers], 2000)).fit(training)
+        histograms = encoder.encode([training], len(training))
+        held_out, predicted = self._fit_matching(histograms, numbers, encoder.codebook_.n_words_)
+        self.held_out_ = dict(zip(readable[held_out].tolist(), classes[predicted].tolist(), strict=True))
+        self.features_, self.encoder_, self.classes_, self.skipped_ = features, encoder, classes, bags.problems
+        return self
+
+    def classify(self, images: Photos) -> Predictions:
+        """Labels, with a score for each of `classes_` and the reasons for skipped photos."""
+        self._check_fitted()
+        photos = as_photos(images)
+        problems: dict[int, str] = {}
+        histograms = self.encoder_.encode(self._stream(photos, problems), len(photos))
+        with stage("matching"):
+            scores = as_numpy(self.classifier_.class_scores(self.weights_.transform(histograms)).double())
+        labels = self.classes_[scores.argmax(1)]
+        if problems:
+            labels = labels.astype(object)
+            labels[list(problems)], scores[list(problems)] = None, np.nan
+        return Predictions(labels, scores, problems)
+
+    def predict(self, images: Photos) -> NDArray[Any]:
+        return self.classify(images).labels
+
+    def score(self, images: Photos, labels: Array) -> float:
+        """The share of images that get their label."""
+        photos = as_photos(images)
+        check_one_each("labels", labels, len(photos))
+        return float(np.mean(self.predict(photos) == as_numpy(labels)))
+
+    def _fit_matching(self, histograms: SparseRows, labels: Integers, n_words: int) -> tuple[Integers, Integers]:
+        """Choose and fit the weights and the rule. Gives the held-out rows and their predictions."""
+        weightings = self._candidates("weights", self.weights, WEIGHTINGS)
+        rules = self._candidates("classifier", self.classifier, RULES)
+        for weighting in weightings.values():
+            weighting.set_params(n_words=n_words)
+        rng = as_generator(self.random_state)
+        n_folds = self.n_folds if len(weightings) * len(rules) > 1 else 0
+        held_out, predictions = held_out_predictions(histograms, labels, weightings, rules, n_folds, rng)
+        accuracies = {pair: float(np.mean(labels[held_out] == guess)) for pair, guess in predictions.items()}
+        chosen = max(accuracies, key=accuracies.__getitem__, default=(next(iter(weightings)), next(iter(rules))))
+
+        weights = weightings[chosen[0]].fit(histograms, labels)
+        with stage("classifier"):
+            self.classifier_ = rules[chosen[1]].fit(weights.transform(histograms), labels)
+        self.weights_ = weights
+        self.validation_ = [
+            {"weights": pair[0], "classifier": pair[1], "accuracy": accuracy, "chosen": pair == chosen}
+            for pair, accuracy in accuracies.items()
+        ]
+        return held_out, predictions.get(chosen, held_out)
+
+    def _candidates(self, name: str, setting: str | Part, named: dict[str, Part]) -> dict[str, Part]:
+        for key, default in named.items():
+            if type(setting) is type(default) and not isinstance(setting, str):
+                return {key: self._adopt(setting, default)}
+        choice = check_choice(name, setting, ["auto", *named])
+        return {key: self._adopt(None, default) for key, default in named.items() if choice in ("auto", key)}
+
+    def _encoder(self, codebook: Codebook | None) -> BagOfWords:
+        return BagOfWords(codebook, levels=self.levels, n_assignments=self.n_assignments, power=self.power, device=self.device)

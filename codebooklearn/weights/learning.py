@@ -1,0 +1,172 @@
+"""Estimators that give each word a weight."""
+
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from sklearn.base import TransformerMixin
+from torch import Tensor
+
+from codebooklearn.core.arrays import Array, Seed, as_classes, as_generator, as_numpy, like
+from codebooklearn.core.checks import MAX_TRIPLETS, check_choice, check_integer, check_positive
+from codebooklearn.core.estimator import HistogramEstimator
+from codebooklearn.core.progress import stage
+from codebooklearn.core.sparse import SparseRows
+from codebooklearn.kernels.matvec import matvec
+from codebooklearn.kernels.triplets import triplets as triplet_vectors
+from codebooklearn.weights.problem import TripletProblem, squared_norms
+from codebooklearn.weights.pyramid import count_words, weigh
+from codebooklearn.weights.sampling import Integers, as_triplets, local_triplets, random_triplets
+from codebooklearn.weights.solve import SOLVERS, Solution, solve
+
+_TRIPLETS_PER_PHOTO, _FEWEST_TRIPLETS, _MOST_TRIPLETS = 20, 2000, 60_000
+
+
+class WordWeights(TransformerMixin, HistogramEstimator):  # type: ignore[misc]
+    """Scales the columns of histograms by `weights_`, one for each word."""
+
+    weights_: NDArray[np.float64]
+    prune: bool = False
+
+    def transform(self, X: Array) -> Array:
+        """The weighted histograms, whose plain intersection is the weighted similarity."""
+        histograms = self._new_histograms(X)
+        return like(weigh(histograms, torch.tensor(self.weights_, device=self._device), self.prune), X)
+
+    def _keep(self, weights: Tensor, histograms: SparseRows) -> Self:
+        self.weights_, self.n_features_in_ = as_numpy(weights.double()), histograms.n_columns
+        return self
+
+
+class EqualWeights(WordWeights):
+    """Every word counts 1: the plain bag of words."""
+
+    def __init__(self, n_words: int | None = None, *, device: str = "auto") -> None:
+        self.n_words = n_words
+        self.device = device
+
+    def fit(self, X: Array, y: object = None) -> Self:
+        histograms = self._training_histograms(X)
+        return self._keep(histograms.values.new_ones(count_words(histograms, self.n_words)), histograms)
+
+
+class IdfWeights(EqualWeights):
+    """Inverse document frequency: rare words count more."""
+
+    def fit(self, X: Array, y: object = None) -> Self:
+        histograms = self._training_histograms(X)
+        n_words = count_words(histograms, self.n_words)
+        shape = (len(histograms), n_words)
+        present = SparseRows.from_entries(histograms.rows, histograms.columns % n_words, shape)
+        frequencies = torch.bincount(present.columns, minlength=n_words)
+        return self._keep(idf(frequencies, len(histograms)), histograms)
+
+
+def idf(frequencies: Tensor, n_photos: int) -> Tensor:
+    """log((N + 1) / n) for a word in n of N photos: above zero even if it is in them all."""
+    return ((n_photos + 1) / frequencies.clamp(min=1).double()).log()
+
+
+class CodewordWeights(WordWeights):
+    """Weights under which photos of one class are the more similar (Cai et al. 2010).
+
+    Parameters
+    ----------
+    n_words : the codebook's size; without it, every column has its own weight.
+    c : the trade-off, free of scale: the paper's C is c / Σ|Δ|² over the triplets.
+    sampling : "local" draws triplets among each photo's neighbours, "random" among all photos.
+    n_triplets : triplets drawn in a round; by default 20 a photo, from 2,000 to 60,000.
+    rounds : above 1, the paper's bootstrapping: each round draws again and adds the violated.
+    solver, tol, max_iter : see `solve_triplet_qp`.
+    prune : `transform` leaves out the columns of words whose weight is zero.
+
+    Attributes
+    ----------
+    weights_ : one for each word; many are zero.
+    C_, objective_, gap_ : the raw trade-off, and the certificate of `weights_`.
+    history_ : for each round, its triplets, weights, gaps and error on fresh triplets.
+
+    >>> H = [[5, 0, 3], [4, 1, 0], [0, 5, 3], [1, 4, 0]]
+    >>> CodewordWeights().fit(H, ["a", "a", "b", "b"]).weights_ > 0
+    array([ True,  True, False])
+    """
+
+    def __init__(
+        self,
+        n_words: int | None = None,
+        *,
+        c: float = 1e5,
+        sampling: str = "local",
+        n_triplets: int | None = None,
+        rounds: int = 1,
+        solver: str = "auto",
+        tol: float = 1e-3,
+        max_iter: int = 2000,
+        prune: bool = False,
+        device: str = "auto",
+        random_state: Seed = 0,
+    ) -> None:
+        self.n_words = n_words
+        self.c = c
+        self.sampling = sampling
+        self.n_triplets = n_triplets
+        self.rounds = rounds
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.prune = prune
+        self.device = device
+        self.random_state = random_state
+
+    def check_settings(self) -> None:
+        check_choice("solver", self.solver, SOLVERS)
+        check_choice("sampling", self.sampling, ["local", "random"])
+        check_positive("c", self.c)
+        check_positive("tol", self.tol)
+        rounds = check_integer("rounds", self.rounds)
+        if self.n_triplets is not None:
+            check_integer("n_triplets", self.n_triplets, high=MAX_TRIPLETS // rounds)
+
+    def fit(self, X: Array, y: Array = None, triplets: Array = None) -> Self:
+        """Learn from labels `y`, or from your own `triplets`: rows (i, j, k) of row numbers."""
+        self.check_settings()
+        rounds = self.rounds if triplets is None else 1
+        histograms = self._training_histograms(X)
+        n_words = count_words(histograms, self.n_words)
+        rng = as_generator(self.random_state)
+        labels = as_classes(y, len(histograms))[1] if triplets is None else None
+
+        def draw() -> SparseRows:
+            chosen = triplets if labels is None else self._sample(histograms, labels, rng)
+            return triplet_vectors(histograms, as_triplets(chosen, len(histograms), self._device), n_words)
+
+        with stage("weights", rounds) as advance:
+            deltas = draw()
+            # Fixed by the first round, so that later ones only add terms and can start warm.
+            self.C_ = self.c / (float(squared_norms(deltas).sum()) or 1)
+            self.history_: list[dict[str, Any]] = []
+            solutions: list[Solution] = []
+            alpha = None
+            for _ in range(rounds):
+                solution = solve(TripletProblem(deltas, self.C_), self.solver, self.tol, self.max_iter, rng, alpha)
+                solutions.append(solution)
+                self.history_.append({"n_triplets": len(deltas), "gaps": solution.gaps, "weights": as_numpy(solution.weights)})
+                if rounds > 1:
+                    fresh = draw()
+                    violated = fresh[(matvec(fresh, solution.weights) <= 0).nonzero()[:, 0]]
+                    self.history_[-1]["error"] = len(violated) / len(fresh)
+                    deltas = SparseRows.stack([deltas, violated])
+                    alpha = torch.cat([solution.multipliers, solution.weights.new_zeros(len(violated))])
+                advance(1)
+
+        # The paper stops at the first rise in the error, which is often only sampling noise.
+        best = solutions[int(np.argmin([entry.get("error", 0) for entry in self.history_]))]
+        self.objective_, self.gap_, self.n_iter_ = best.objective, best.gap, len(best.gaps)
+        return self._keep(best.weights, histograms)
+
+    def _sample(self, histograms: SparseRows, labels: Integers, rng: np.random.Generator) -> Integers:
+        usual = min(max(_TRIPLETS_PER_PHOTO * len(labels), _FEWEST_TRIPLETS), _MOST_TRIPLETS)
+        if self.sampling == "local":
+            return local_triplets(histograms, labels, self.n_triplets or usual, rng)
+        return random_triplets(labels, self.n_triplets or usual, rng)

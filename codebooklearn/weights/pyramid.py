@@ -1,0 +1,26 @@
+"""A word's weight is shared by all cells. As w min(a, b) = min(wa, wb), weighting scales columns."""
+
+from torch import Tensor
+
+from codebooklearn.core.checks import check_integer
+from codebooklearn.core.errors import InputError
+from codebooklearn.core.sparse import SparseRows
+
+
+def count_words(histograms: SparseRows, n_words: int | None) -> int:
+    """The number of words, which without `n_words` is the number of columns."""
+    if n_words is None:
+        return histograms.n_columns
+    if histograms.n_columns % check_integer("n_words", n_words):
+        raise InputError(
+            f"{histograms.n_columns} columns are not whole cells of n_words={n_words}: "
+            "give the size of the codebook that made the histograms"
+        )
+    return int(n_words)
+
+
+def weigh(histograms: SparseRows, weights: Tensor, prune: bool = False) -> SparseRows:
+    """Scale each word's columns. With `prune`, those of zero weight are left out altogether."""
+    of_columns = weights.to(histograms.values).repeat(histograms.n_columns // len(weights))
+    weighted = histograms.with_values(histograms.values * of_columns[histograms.columns])
+    return weighted.keep_columns(of_columns > 0) if prune else weighted.where(weighted.values > 0)

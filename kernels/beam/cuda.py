@@ -1,0 +1,63 @@
+"""A program for each point, which walks its parents' children and keeps the best in registers."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from codebooklearn.core.sparse import SparseRows
+from codebooklearn.kernels.nearest import Words
+
+
+def beam(points: Tensor, parents: Tensor, links: SparseRows, words: Words, k: int) -> tuple[Tensor, Tensor]:
+    ids = points.new_empty((len(points), k), dtype=torch.int32)
+    distances = points.new_empty((len(points), k), dtype=torch.float32)
+    kernel[(len(points),)](
+        points, parents.contiguous(), links.offsets, links.columns, words.vectors, ids, distances,
+        **tiling(points.shape[1], parents.shape[1], k),
+    )  # fmt: skip
+    return ids, distances
+
+
+def tiling(width: int, n_parents: int, k: int) -> dict[str, int]:
+    slots = triton.next_power_of_2(k)
+    return {"WIDTH": width, "PARENTS": n_parents, "K": k, "SLOTS": slots, "CHILDREN": 16, "DEPTH": 128, "num_warps": 1}
+
+
+@triton.jit
+def kernel(
+    points, parents, offsets, children, words, ids, distances,
+    WIDTH: tl.constexpr, PARENTS: tl.constexpr, K: tl.constexpr, SLOTS: tl.constexpr,
+    CHILDREN: tl.constexpr, DEPTH: tl.constexpr,
+):  # fmt: skip
+    # A key is a distance's bits and then the id, so that keys order as the answers must.
+    NONE: tl.constexpr = 0x7F800000_FFFFFFFF
+    row = tl.program_id(0).to(tl.int64)
+    slots = tl.arange(0, SLOTS)
+    best = tl.full((SLOTS,), NONE, tl.int64)
+    for path in range(PARENTS):
+        parent = tl.load(parents + row * PARENTS + path)
+        start, end = tl.load(offsets + parent, parent >= 0, 0), tl.load(offsets + parent + 1, parent >= 0, 0)
+        while start < end:
+            entries = start + tl.arange(0, CHILDREN)
+            child = tl.load(children + entries, entries < end, 0).to(tl.int64)
+            squares = tl.zeros((CHILDREN,), tl.float32)
+            for first in range(0, WIDTH, DEPTH):
+                dimensions = first + tl.arange(0, DEPTH)
+                point = tl.load(points + row * WIDTH + dimensions, dimensions < WIDTH, 0).to(tl.float32)
+                word = tl.load(words + child[:, None] * WIDTH + dimensions[None, :], dimensions[None, :] < WIDTH, 0)
+                difference = word.to(tl.float32) - point[None, :]
+                squares += tl.sum(difference * difference, 1)
+            keys = tl.where(entries < end, squares.to(tl.int32, bitcast=True).to(tl.int64) << 32 | child, NONE)
+            least = tl.min(keys, 0)
+            while least < tl.max(best, 0):
+                if tl.min(tl.abs(best - least), 0) > 0:  # not reached through another parent already
+                    best = tl.where(slots == tl.argmax(best, 0), least, best)
+                keys = tl.where(keys == least, NONE, keys)
+                least = tl.min(keys, 0)
+            start += CHILDREN
+    for rank in range(K):
+        key = tl.min(best, 0)
+        tl.store(ids + row * K + rank, key.to(tl.int32))
+        tl.store(distances + row * K + rank, (key >> 32).to(tl.int32).to(tl.float32, bitcast=True))
+        best = tl.where(best == key, NONE, best)

@@ -1,0 +1,53 @@
+"""Each point's nearest words, exactly."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from codebooklearn.core.memory import map_chunks
+from codebooklearn.core.ranking import smallest
+from codebooklearn.kernels.dispatch import primitive
+
+MAX_BYTE_WIDTH = 256
+"""Up to this width, squared distances between bytes are whole numbers that float32 holds."""
+
+
+@dataclass(frozen=True, eq=False)
+class Words:
+    """Word vectors, uint8 or float32, with what is worth computing only once for them."""
+
+    vectors: Tensor
+
+    def __len__(self) -> int:
+        return len(self.vectors)
+
+    @cached_property
+    def prepared(self) -> dict[str, object]:
+        """A variant's own layout of the vectors, under its name."""
+        return {}
+
+
+def signed(vectors: Tensor) -> Tensor:
+    """Floats, with bytes centred so that their products stay exact in float32."""
+    return vectors.float() - 128 if vectors.dtype == torch.uint8 else vectors
+
+
+@primitive
+def nearest(points: Tensor, words: Words, k: int) -> tuple[Tensor, Tensor]:
+    """Ids (int32) and squared distances of the `k <= len(words)` nearest words, nearest first.
+
+    Points and words share a dtype. Ties go to the lowest id, and bytes give the same answer on
+    every device.
+    """
+    vectors = signed(words.vectors)
+    norms = vectors.square().sum(1)
+
+    def search(rows: slice) -> tuple[Tensor, Tensor]:
+        chunk = signed(points[rows])
+        partial, ids = smallest(torch.addmm(norms, chunk, vectors.T, alpha=-2), k)
+        return ids.int(), (partial + chunk.square().sum(1, keepdim=True)).clamp_(min=0)
+
+    ids, distances = zip(*map_chunks(search, len(points), 32 * len(words), points.device), strict=True)
+    return torch.cat(ids), torch.cat(distances)
