@@ -20,13 +20,21 @@ if TYPE_CHECKING:
     from codebooklearn.data.images import read_image as read_image
     from codebooklearn.encoding import BagOfWords as BagOfWords
     from codebooklearn.features.dense import DenseSIFT as DenseSIFT
+    from codebooklearn.features.keypoints import KeypointSIFT as KeypointSIFT
+    from codebooklearn.features.keypoints import KorniaSIFT as KorniaSIFT
+    from codebooklearn.features.learnt import DINOv2 as DINOv2
+    from codebooklearn.features.learnt import ModuleFeatures as ModuleFeatures
     from codebooklearn.matching.classifiers import IntersectionKNN as IntersectionKNN
     from codebooklearn.matching.classifiers import IntersectionRidge as IntersectionRidge
+    from codebooklearn.matching.index import InvertedIndex as InvertedIndex
     from codebooklearn.matching.similarity import intersection_kernel as intersection_kernel
     from codebooklearn.models.classifier import ImageClassifier as ImageClassifier
+    from codebooklearn.models.localizer import TagLocalizer as TagLocalizer
+    from codebooklearn.models.search import ImageSearch as ImageSearch
     from codebooklearn.storage import editing as editing
     from codebooklearn.storage import load as load
     from codebooklearn.storage import save as save
+    from codebooklearn.supervision.codebook import WeaklySupervisedCodebook as WeaklySupervisedCodebook
     from codebooklearn.supervision.wordnet import wordnet_similarity as wordnet_similarity
     from codebooklearn.weights.learning import CodewordWeights as CodewordWeights
     from codebooklearn.weights.learning import EqualWeights as EqualWeights
@@ -45,13 +53,21 @@ _MODULES = {
     "read_image": "data.images",
     "BagOfWords": "encoding",
     "DenseSIFT": "features.dense",
+    "KeypointSIFT": "features.keypoints",
+    "KorniaSIFT": "features.keypoints",
+    "DINOv2": "features.learnt",
+    "ModuleFeatures": "features.learnt",
     "IntersectionKNN": "matching.classifiers",
     "IntersectionRidge": "matching.classifiers",
+    "InvertedIndex": "matching.index",
     "intersection_kernel": "matching.similarity",
     "ImageClassifier": "models.classifier",
+    "TagLocalizer": "models.localizer",
+    "ImageSearch": "models.search",
     "editing": "storage",
     "load": "storage",
     "save": "storage",
+    "WeaklySupervisedCodebook": "supervision.codebook",
     "wordnet_similarity": "supervision.wordnet",
     "CodewordWeights": "weights.learning",
     "EqualWeights": "weights.learning",

@@ -152,6 +152,11 @@ class Bags:
         return np.array([len(bag) for bag in self._bags], dtype=np.int64)
 
     @property
+    def frame_width(self) -> int | None:
+        """The columns of a frame: 0, 2 or 4. None if there are no descriptors to tell by."""
+        return next((bag.frames.shape[1] for bag in self if len(bag)), None)
+
+    @property
     def sizes(self) -> list[tuple[int, int]]:
         return [bag.size for bag in self._bags]
 
@@ -212,6 +217,12 @@ def as_bags(given: Any) -> Bags | None:
     if isinstance(given, list | tuple) and given and all(isinstance(bag, Bag) for bag in given):
         return Bags(given)
     return given if isinstance(given, Bags) else None
+
+
+def require_bags(given: Any) -> Bags:
+    if (bags := as_bags(given)) is None:
+        raise InputError(f"expected Bags, not {type(given).__name__}: use an extractor's transform, or Bags.from_arrays")
+    return bags
 
 
 def draw_rows(n_rows: int, n: int, rng: np.random.Generator) -> np.ndarray[Any, Any]:

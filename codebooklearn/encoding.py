@@ -7,7 +7,7 @@ import torch
 from sklearn.base import TransformerMixin, clone
 from torch import Tensor
 
-from codebooklearn.bags import Bags, Chunk, as_bags, check_positions
+from codebooklearn.bags import Bags, Chunk, check_positions, require_bags
 from codebooklearn.codebooks.base import Codebook
 from codebooklearn.codebooks.kmeans import KMeansCodebook
 from codebooklearn.core.arrays import Array, like
@@ -67,13 +67,13 @@ class BagOfWords(TransformerMixin, Estimator):  # type: ignore[misc]
         self.check_settings()
         codebook = KMeansCodebook(device=self.device) if self.codebook is None else self.codebook
         self.codebook_: Codebook = (
-            codebook if codebook.__sklearn_is_fitted__() else clone(codebook).fit(_checked(bags), y)
+            codebook if codebook.__sklearn_is_fitted__() else clone(codebook).fit(require_bags(bags), y)
         )
         return self
 
     def transform(self, bags: Bags) -> Array:
         """A scipy CSR matrix, or a sparse tensor if the bags were made from tensors."""
-        bags = _checked(bags)
+        bags = require_bags(bags)
         histograms = self.encode([bags], len(bags))
         example = histograms.values.new_empty(0, 0).to_sparse() if bags.gives_tensors else None
         return like(histograms, example)
@@ -85,13 +85,14 @@ class BagOfWords(TransformerMixin, Estimator):  # type: ignore[misc]
         with stage("encoding", n_photos) as advance:
             for bags in batches:
                 for chunk in bags.chunks(self._device):
-                    parts.append(self._pyramids(chunk))
+                    words = self.codebook_.assign(chunk.descriptors, min(self.n_assignments, self.codebook_.n_words_))
+                    parts.append(self.pyramids(chunk, words))
                     advance(len(chunk))
         return SparseRows.stack(parts)
 
-    def _pyramids(self, chunk: Chunk) -> SparseRows:
+    def pyramids(self, chunk: Chunk, words: Tensor) -> SparseRows:
+        """The histograms of a chunk, given each descriptor's words."""
         n_words, n_levels = self.codebook_.n_words_, self.levels + 1
-        words = self.codebook_.assign(chunk.descriptors, min(self.n_assignments, n_words))
         words = torch.where(words >= 0, words, words[:, :1])  # a narrow beam can find too few
         columns = _cells(chunk, self.levels)[:, :, None] * n_words + words[:, None, :]
         shape = (len(chunk), _cells_before(n_levels) * n_words)
@@ -127,9 +128,3 @@ def _cells(chunk: Chunk, levels: int) -> Tensor:
 
 def _cells_before(level: int) -> int:
     return ((1 << 2 * level) - 1) // 3
-
-
-def _checked(given: object) -> Bags:
-    if (bags := as_bags(given)) is None:
-        raise InputError(f"expected Bags, not {type(given).__name__}: use an extractor's transform, or Bags.from_arrays")
-    return bags

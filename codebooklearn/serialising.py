@@ -1,6 +1,7 @@
 """Objects to JSON and tensors, and back. Only the classes named here can be built from a file."""
 
 import dataclasses
+import hashlib
 import os
 import re
 import uuid
@@ -21,6 +22,8 @@ from codebooklearn.core.estimator import Estimator
 
 # Besides the public estimators: the dataclasses that they hold.
 _PARTS = {
+    "Catalogue": "matching.catalogue",
+    "Postings": "matching.postings",
     "Segment": "matching.segment",
     "Signer": "matching.hamming",
     "Space": "codebooks.space",
@@ -48,7 +51,7 @@ class Encoder:
         if isinstance(value, np.random.Generator | np.random.RandomState):
             return None
         if isinstance(value, torch.nn.Module):
-            return {"module": type(value).__name__}
+            return {"module": type(value).__name__, "digest": weights_digest(value)}
         if isinstance(value, list):
             return [self.encode(item, file) for item in value]
         if isinstance(value, tuple | range):
@@ -98,8 +101,8 @@ class Decoder:
                 return self._tensor(file, key).numpy()
             case {"tensor": [file, key]}:
                 return self._tensor(file, key).to(resolve_device(self.device))
-            case {"module": name}:
-                if self.module is None:
+            case {"module": name, "digest": digest}:
+                if self.module is None or weights_digest(self.module) != digest:
                     raise ModelFileError(f"this model's features come from a {name}: pass the same one as module=")
                 return self.module
             case {"class": name, "state": state}:
@@ -122,6 +125,14 @@ class Decoder:
             self.files[file] = safe_open(self.folder / f"{_check_file_name(file)}.safetensors", "pt")
         tensor: torch.Tensor = self.files[file].get_tensor(key)
         return tensor
+
+
+def weights_digest(module: torch.nn.Module) -> str:
+    """Changes with any of the module's parameters."""
+    digest = hashlib.sha256()
+    for tensor in module.state_dict().values():
+        digest.update(as_numpy(tensor.flatten().view(torch.uint8)).tobytes())
+    return digest.hexdigest()
 
 
 def _check_file_name(file: str) -> str:

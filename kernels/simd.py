@@ -72,18 +72,31 @@ def _call(builder: Any, name: str, result: Any, arguments: list[Any], **options:
 
 @_instruction
 def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
-    """`lanes` consecutive elements; integers are widened to int32."""
-    widen = isinstance(array.dtype, types.Integer)
-    result = Vector(types.int32 if widen else array.dtype, lanes.literal_value)
+    """`lanes` consecutive elements; bytes are widened to int16."""
+    result = Vector(types.int16 if array.dtype == types.uint8 else array.dtype, lanes.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         loaded = builder.load(_address(context, builder, array, values, result.lanes), align=1)
-        if not widen:
-            return loaded
-        extend = builder.sext if array.dtype.signed else builder.zext
-        return extend(loaded, context.get_value_type(result))
+        return builder.zext(loaded, context.get_value_type(result)) if array.dtype == types.uint8 else loaded
 
     return result(array, types.intp, lanes), emit
+
+
+@_instruction
+def squares(_: Any, vector: Any) -> Any:
+    """Each lane squared. Integer squares are added in pairs, as int32: one instruction on x86."""
+    is_integer = vector.element == types.int16
+    result = Vector(types.int32, vector.lanes // 2) if is_integer else vector
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        if not is_integer:
+            return builder.fmul(values[0], values[0], flags=["contract"])
+        wide = builder.sext(values[0], ir.VectorType(_INT32, vector.lanes))
+        products, lanes = builder.mul(wide, wide), ir.VectorType(_INT32, result.lanes)
+        even, odd = (lanes(list(range(first, vector.lanes, 2))) for first in (0, 1))
+        return builder.add(*(builder.shuffle_vector(products, products, half) for half in (even, odd)))
+
+    return result(vector), emit
 
 
 @_instruction
@@ -96,10 +109,13 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 
 @_instruction
 def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Ask for the two cache lines from this element on."""
+
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         address = builder.bitcast(_address(context, builder, array, values, 1), cgutils.voidptr_t)
         for_reading_soon = [_INT32(0), _INT32(3), _INT32(1)]
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, *for_reading_soon])
+        for line in (address, builder.gep(address, [_INT32(64)])):
+            _call(builder, "llvm.prefetch.p0", ir.VoidType(), [line, *for_reading_soon])
 
     return types.void(array, types.intp), emit
 
@@ -169,7 +185,7 @@ def _define(operation: Any, name: str) -> None:
     @_instruction
     def instruction(_: Any, left: Any, right: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            if left.element == types.int32:
+            if isinstance(left.element, types.Integer):
                 return getattr(builder, name)(*values)
             return getattr(builder, "f" + name)(*values, flags=["contract"])
 

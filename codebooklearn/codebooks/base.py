@@ -1,4 +1,4 @@
-"""The interface that every codebook shares."""
+"""The interface that every codebook shares, and the training that the unsupervised ones share."""
 
 import warnings
 from abc import ABC, abstractmethod
@@ -20,44 +20,15 @@ from codebooklearn.core.progress import stage
 
 
 class Codebook(Estimator, ABC):
-    """Learns words from `Bags` or from an (n, width) array, and gives descriptors their words.
-
-    Training reads a random sample of `samples_per_word` descriptors for each word asked for.
-    Without `n_words`, there is a word for every 64 descriptors, up to 65,536.
-    With a Mahalanobis matrix as `metric`, all distances are (x - y)ᵀ M (x - y).
-    """
+    """Gives descriptors their words. Without `n_words`, it learns one for every 64, up to 65,536."""
 
     n_words: int | None
-    samples_per_word: int
-    metric: Array
-    random_state: Seed
+    paths: int = 1
     space_: Space
     vocabulary_: Vocabulary
 
     @abstractmethod
-    def _learn(self, points: Tensor, n_words: int, rng: np.random.Generator) -> Vocabulary:
-        """The vocabulary of points that are in `space_`."""
-
-    def check_settings(self) -> None:
-        if self.n_words is not None:
-            check_integer("n_words", self.n_words, high=MAX_WORDS)
-        check_integer("samples_per_word", self.samples_per_word)
-
-    def fit(self, X: Bags | Array, y: object = None) -> Self:
-        self.check_settings()
-        rng = as_generator(self.random_state)
-        with stage("codebook"):
-            points, n_words = self._sample(X, rng)
-            self.space_ = Space.around(points, self.metric)
-            self.vocabulary_ = self._learn(self.space_.enter(points), min(n_words, len(points)), rng)
-        self.n_features_in_ = points.shape[1]
-        if len(points) < n_words:
-            warnings.warn(
-                f"{len(points)} descriptors gave {self.n_words_} of the {n_words} words asked for: "
-                "add photos or lower n_words",
-                stacklevel=2,
-            )
-        return self
+    def fit(self, X: Bags | Array, y: Any = None) -> Self: ...
 
     @property
     def n_words_(self) -> int:
@@ -87,27 +58,58 @@ class Codebook(Estimator, ABC):
         if not len(descriptors):
             return descriptors.new_empty((0, k), dtype=torch.int32)
         self._check_width(descriptors.shape[1])
-        return self._search(self.space_.enter(descriptors), k)
+        return self.vocabulary_.search(self.space_.enter(descriptors), k, check_integer("paths", self.paths))[0]
 
-    def _search(self, points: Tensor, k: int) -> Tensor:
-        return self.vocabulary_.search(points, k)[0]
+    def _size_for(self, n_descriptors: int) -> int:
+        if not n_descriptors:
+            raise InputError("no photo has any features to learn words from: use larger photos with some texture")
+        return int(self.n_words or min(-(-n_descriptors // 64), 2**16))
+
+
+class UnsupervisedCodebook(Codebook):
+    """Learns words from `Bags` or from an (n, width) array.
+
+    Training reads a random sample of `samples_per_word` descriptors for each word asked for.
+    With a Mahalanobis matrix as `metric`, all distances are (x - y)ᵀ M (x - y).
+    """
+
+    samples_per_word: int
+    n_iterations: int
+    metric: Array
+    random_state: Seed
+
+    @abstractmethod
+    def _learn(self, points: Tensor, n_words: int, rng: np.random.Generator) -> Vocabulary:
+        """The vocabulary of points that are in `space_`."""
+
+    def check_settings(self) -> None:
+        if self.n_words is not None:
+            check_integer("n_words", self.n_words, high=MAX_WORDS)
+        check_integer("samples_per_word", self.samples_per_word)
+        check_integer("n_iterations", self.n_iterations)
+        check_integer("paths", self.paths, high=1024)
+
+    def fit(self, X: Bags | Array, y: Any = None) -> Self:
+        self.check_settings()
+        rng = as_generator(self.random_state)
+        with stage("codebook"):
+            points, n_words = self._sample(X, rng)
+            self.space_ = Space.around(points, self.metric)
+            self.vocabulary_ = self._learn(self.space_.enter(points), min(n_words, len(points)), rng)
+        self.n_features_in_ = points.shape[1]
+        if len(points) < n_words:
+            warnings.warn(
+                f"{len(points)} descriptors gave {self.n_words_} of the {n_words} words asked for: "
+                "add photos or lower n_words",
+                stacklevel=2,
+            )
+        return self
 
     def _sample(self, X: Bags | Array, rng: np.random.Generator) -> tuple[Tensor, int]:
         """The training points, and the number of words wanted."""
         if (bags := as_bags(X)) is not None:
-            check_has_descriptors(bags)
-            n_words = int(self.n_words or suitable_size(int(bags.counts.sum())))
+            n_words = self._size_for(int(bags.counts.sum()))
             return bags.sample(n_words * self.samples_per_word, rng).whole(self._device).descriptors, n_words
         points = as_points(X, "descriptors", min_rows=1)
-        n_words = int(self.n_words or suitable_size(len(points)))
+        n_words = self._size_for(len(points))
         return draw_points(points, n_words * self.samples_per_word, rng).to(self._device), n_words
-
-
-def suitable_size(n_descriptors: int) -> int:
-    """The number of words for a codebook that names none."""
-    return min(-(-n_descriptors // 64), 2**16)
-
-
-def check_has_descriptors(bags: Bags) -> None:
-    if not bags.counts.any():
-        raise InputError("no photo has any features to learn words from: use larger photos with some texture")

@@ -104,6 +104,7 @@ class NearestModes:
     def __init__(self, points: Tensor, parents: Tensor | None = None, links: SparseRows | None = None) -> None:
         self.points, self.parents, self.links = points, parents, links
         self.k, self.variance = 1, 1.0
+        self._shortlists, self._rounds = points.new_empty(0), 0
 
     def search(self, modes: Tensor, k: int) -> tuple[Tensor, Tensor]:
         words = Words(rounded_like(modes, self.points))
@@ -112,12 +113,21 @@ class NearestModes:
         return beam(self.points, self.parents, self.links, words, k)
 
     def sums(self, modes: Tensor) -> Tensor:
-        ids, distances = self.search(modes, self.k)
+        ids, distances = self.search(modes, 1) if self.k == 1 else self._rivals(modes)
         shares = ((distances[:, :1] - distances) / (2 * self.variance)).exp_()
         shares /= shares.sum(1, keepdim=True)
         counts = shares > _NEGLIGIBLE_SHARE
         of_points = SparseRows(offsets_of(counts.sum(1)), ids[counts], shares[counts], len(modes))
         return pool(of_points.transposed, self.points)
+
+    def _rivals(self, modes: Tensor) -> tuple[Tensor, Tensor]:
+        """Modes move less and less, so the shortlists are renewed only in rounds 1, 2, 4, 8..."""
+        self._rounds += 1
+        if self._rounds.bit_count() == 1:
+            self._shortlists, distances = self.search(modes, 2 * self.k)
+            return self._shortlists[:, : self.k], distances[:, : self.k]
+        words = Words(rounded_like(modes, self.points))
+        return beam(self.points, self._shortlists, SparseRows.identity(len(words), modes.device), words, self.k)
 
 
 def _distances(left: Tensor, right: Tensor) -> Tensor:

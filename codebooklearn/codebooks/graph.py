@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from codebooklearn.codebooks.base import Codebook
+from codebooklearn.codebooks.base import UnsupervisedCodebook
 from codebooklearn.codebooks.climbing import NearestModes, climb
 from codebooklearn.codebooks.mean_shift import find_modes
 from codebooklearn.codebooks.space import draw_points, rounded_like
@@ -20,18 +20,18 @@ from codebooklearn.kernels.nearest import Words, nearest
 
 _EXACT_UP_TO = 2048  # words, up to which a full search is as quick as a beam
 _BRANCHING = 16
-_RIVALS = 8  # modes that share a point
+_RIVALS = 6  # modes that share a point
 _VARIANCE = 0.03  # the kernel's, as a share of the mean squared distance to the nearest mode
 _MERGE = 1 / 64  # the squared distance, as such a share, under which two modes are one
 _TRAINING_PATHS = 6
 _SEED_PARENTS = 3
 
 
-class GraphCodebook(Codebook):
+class GraphCodebook(UnsupervisedCodebook):
     """Mean-shift layers from coarse to fine. A word is linked to every parent that overlaps it.
 
     Search is a beam down the links, so it may miss the nearest word; merging can leave fewer words
-    than asked for. See `Codebook` for the parameters not listed.
+    than asked for. See `UnsupervisedCodebook` for the parameters not listed.
 
     Parameters
     ----------
@@ -55,7 +55,7 @@ class GraphCodebook(Codebook):
         link_strength: float = 0.05,
         weighting: str = "competing",
         radii: Sequence[float] | None = None,
-        n_iterations: int = 10,
+        n_iterations: int = 7,
         samples_per_word: int = 64,
         metric: Array = None,
         device: str = "auto",
@@ -75,8 +75,6 @@ class GraphCodebook(Codebook):
 
     def check_settings(self) -> None:
         super().check_settings()
-        check_integer("paths", self.paths, high=1024)
-        check_integer("n_iterations", self.n_iterations)
         check_number("link_strength", self.link_strength, 0, 1)
         check_choice("weighting", self.weighting, ["competing", "uniform"])
         if self.n_layers is not None:
@@ -98,9 +96,6 @@ class GraphCodebook(Codebook):
                 graph = self._competing_layer(graph, sample, seeds)
         assert graph is not None
         return graph
-
-    def _search(self, points: Tensor, k: int) -> Tensor:
-        return self.vocabulary_.search(points, k, self.paths)[0]
 
     def _plan(self, n_words: int) -> list[tuple[int, float | None]]:
         """Each layer's seeds, and its radius if one was given."""
@@ -149,7 +144,7 @@ class GraphCodebook(Codebook):
             return Vocabulary((words,))
         neighbourhood = self._neighbourhood(above, points, modes, parents)
         assert neighbourhood.parents is not None
-        children = neighbourhood.search(modes, LINK_K)[0]
+        children = neighbourhood.search(modes, 1)[0]
         parents = neighbourhood.parents[:, :1].expand_as(children)
         shape = (len(above.words), len(words))
         shared = SparseRows.from_entries(parents[children >= 0], children[children >= 0], shape)
@@ -164,5 +159,3 @@ class GraphCodebook(Codebook):
         rows, columns = (torch.cat([part.long() for part in side]) for side in zip(*pairs, strict=True))
         links = SparseRows.from_entries(rows, columns, shape)
         return Vocabulary((*above.layers, words), (*above.links, links.with_values(links.values.bool())))
-
-LINK_K=1

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from codebooklearn.codebooks.base import Codebook
+from codebooklearn.codebooks.base import UnsupervisedCodebook
 from codebooklearn.codebooks.space import rounded_like
 from codebooklearn.codebooks.vocabulary import Vocabulary, distinct_rows
 from codebooklearn.core.arrays import Array, Seed, as_numpy
@@ -15,11 +15,11 @@ from codebooklearn.core.errors import InputError
 from codebooklearn.kernels.nearest import Words
 
 
-class KMeansCodebook(Codebook):
+class KMeansCodebook(UnsupervisedCodebook):
     """Words by faiss's k-means, searched exactly. Each iteration costs descriptors x words.
 
     Words of byte descriptors are rounded to bytes, so that every device assigns the same ones.
-    Identical words are kept once. See `Codebook` for the other parameters.
+    Identical words are kept once. See `UnsupervisedCodebook` for the other parameters.
 
     >>> book = KMeansCodebook(n_words=2).fit([[0.0], [1.0], [10.0], [11.0]])
     >>> book.words_[book.predict([[9.0]])]
@@ -48,7 +48,7 @@ class KMeansCodebook(Codebook):
 
         width = points.shape[1]
         clustering = faiss.Clustering(width, n_words)
-        clustering.niter = check_integer("n_iterations", self.n_iterations)
+        clustering.niter = int(self.n_iterations)
         clustering.seed = int(rng.integers(2**31))
         # Left alone, faiss subsamples in silence and warns on the C library's standard error.
         clustering.min_points_per_centroid, clustering.max_points_per_centroid = 1, len(points)

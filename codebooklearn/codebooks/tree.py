@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from codebooklearn.codebooks.base import Codebook
+from codebooklearn.codebooks.base import UnsupervisedCodebook
 from codebooklearn.codebooks.climbing import NearestModes, climb
 from codebooklearn.codebooks.space import rounded_like
 from codebooklearn.codebooks.vocabulary import Vocabulary, layer_sizes
@@ -16,12 +16,12 @@ from codebooklearn.core.sparse import SparseRows, expand_runs, offsets_of
 from codebooklearn.kernels.nearest import Words
 
 
-class VocabularyTree(Codebook):
+class VocabularyTree(UnsupervisedCodebook):
     """Hierarchical k-means: each node's descriptors are split again, all nodes of a level at once.
 
     A descriptor follows its best `paths` nodes of each level (Schindler et al.'s greedy N-best
     paths), so it costs about paths x branching x depth distances, and may miss its nearest word.
-    Nodes with few descriptors get fewer children. See `Codebook` for the other parameters.
+    Nodes with few descriptors get fewer children. See `UnsupervisedCodebook` for the other parameters.
     """
 
     def __init__(
@@ -48,8 +48,6 @@ class VocabularyTree(Codebook):
     def check_settings(self) -> None:
         super().check_settings()
         check_integer("branching", self.branching, 2)
-        check_integer("n_iterations", self.n_iterations)
-        check_integer("paths", self.paths, high=1024)
 
     def _learn(self, points: Tensor, n_words: int, rng: np.random.Generator) -> Vocabulary:
         depth = max(1, math.ceil(math.log(n_words, self.branching) - 1e-9))
@@ -65,9 +63,6 @@ class VocabularyTree(Codebook):
             layers.append(Words(rounded_like(centres[is_used], points)))
             links.append(children.keep_columns(is_used))
         return Vocabulary(tuple(layers), tuple(links[1:]))
-
-    def _search(self, points: Tensor, k: int) -> Tensor:
-        return self.vocabulary_.search(points, k, self.paths)[0]
 
 
 def _seed_children(points: Tensor, nodes: Tensor, size: int, rng: np.random.Generator) -> tuple[Tensor, SparseRows]:

@@ -1,5 +1,6 @@
 """Layers of words from coarse to fine, and the search down them."""
 
+import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -28,6 +29,11 @@ class Vocabulary:
     @property
     def words(self) -> Words:
         return self.layers[-1]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for equal words."""
+        return hashlib.sha256(as_numpy(self.words.vectors).tobytes()).hexdigest()
 
     def search(self, points: Tensor, k: int, paths: int = 1) -> tuple[Tensor, Tensor]:
         """The `k` nearest words among the children of the best `paths` words of each layer.

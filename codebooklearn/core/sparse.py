@@ -61,6 +61,11 @@ class SparseRows:
         return cls(offsets, (cells % n_columns).int(), sums, n_columns)
 
     @classmethod
+    def identity(cls, size: int, device: torch.device) -> Self:
+        offsets = torch.arange(size + 1, device=device)
+        return cls(offsets, offsets[:-1].int(), torch.ones(size, device=device), size)
+
+    @classmethod
     def stack(cls, parts: Sequence[Self]) -> Self:
         if len(parts) == 1:
             return parts[0]
@@ -128,7 +133,8 @@ class SparseRows:
 
     def where(self, keep: Tensor) -> Self:
         """Only the entries at which `keep` is true."""
-        return self._holding(keep, offsets_of(keep)[self.offsets])
+        kept = keep.nonzero()[:, 0]
+        return self._holding(kept, torch.searchsorted(kept, self.offsets))
 
     def keep_columns(self, keep: Tensor) -> Self:
         """Only the columns at which `keep` is true, numbered afresh."""

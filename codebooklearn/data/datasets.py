@@ -33,12 +33,24 @@ def read_tagged(path: PathLike) -> tuple[list[Path], list[list[str]]]:
     return photos, [[label] for label in labels]
 
 
+def read_optionally_tagged(path: PathLike) -> tuple[list[Path], list[list[str]] | None]:
+    """Distinct photos, with tags if they come from a table that has tags or labels."""
+    source = existing_path(path)
+    if _is_table(source) and any(map(read_table(source).has, ("tags", "label"))):
+        return read_tagged(source)
+    return list(dict.fromkeys(read_photos(source))), None
+
+
 def read_photos(path: PathLike) -> list[Path]:
     """One photo, all those in a folder, or one for each row of a table, in its order."""
     source = existing_path(path)
-    if source.suffix.lower() in TABLE_SUFFIXES and not source.is_dir():
+    if _is_table(source):
         return list(_listed_photos(read_table(source)).values())
     return find_images(source)
+
+
+def _is_table(path: Path) -> bool:
+    return path.suffix.lower() in TABLE_SUFFIXES and not path.is_dir()
 
 
 def _label_by_folder(root: Path) -> tuple[list[Path], list[str]]:
@@ -73,11 +85,11 @@ def _tag_by_column(table: Table) -> tuple[list[Path], list[list[str]]]:
     cells = table.column("tags")
     photos = _listed_photos(table)
     groups = _rows_by_photo(photos)
-    tags = [_split_tags(";".join(cells[row] for row in rows)) for rows in groups]
+    tags = [split_tags(";".join(cells[row] for row in rows)) for rows in groups]
     return [photos[rows[0]] for rows in groups], tags
 
 
-def _split_tags(text: str) -> list[str]:
+def split_tags(text: str) -> list[str]:
     tags = (tag.strip() for tag in TAG_SEPARATORS.split(_composed(text)))
     return list(dict.fromkeys(tag for tag in tags if tag))
 

@@ -31,6 +31,11 @@ def find_images(path: PathLike) -> list[Path]:
     return photos
 
 
+def absolute(path: PathLike) -> Path:
+    """The same from any working folder. Links are kept, as the user named them."""
+    return Path(os.path.abspath(Path(path).expanduser()))  # noqa: PTH100
+
+
 def existing_path(path: PathLike) -> Path:
     try:
         expanded = Path(path).expanduser()

@@ -14,17 +14,18 @@ from codebooklearn.core.errors import InputError
 from codebooklearn.features.extractor import Extractor, grey_of
 from codebooklearn.kernels.sift import patch_corners, sift
 
-_LAB_GAIN, _LAB_OFFSET = (1.5, 3.0, 3.0), (0.0, 128.0, 128.0)
+_BYTES_PER_CHROMA = 5  # weighs colour against shape; the strongest colours saturate
 
 
 class DenseSIFT(Extractor):
-    """128 bytes of RootSIFT for each patch of a grid; with `colour`, 12 more.
+    """128 bytes of RootSIFT for each patch of a grid; with `colour`, 8 more.
 
     Parameters
     ----------
     patch_sizes : widths of the patches in pixels, each a multiple of 4.
     step : pixels between neighbouring patches.
-    colour : append the mean Lab colour of each quarter of the patch.
+    colour : append the mean of Lab's a and b over each quarter of the patch. Grey photos are
+        unaffected.
     min_contrast : the mean gradient, in grey levels a pixel, under which a descriptor fades.
     max_side : a photo with a longer side is first scaled down to this.
 
@@ -34,11 +35,11 @@ class DenseSIFT(Extractor):
 
     def __init__(
         self,
-        patch_sizes: Sequence[int] = (12, 24, 48),
+        patch_sizes: Sequence[int] = (8, 16, 32, 64),
         *,
-        step: int = 6,
+        step: int = 8,
         colour: bool = False,
-        min_contrast: float = 1.0,
+        min_contrast: float = 3.0,
         max_side: int = 640,
         device: str = "auto",
     ) -> None:
@@ -61,7 +62,7 @@ class DenseSIFT(Extractor):
         height, width = pixels.shape[:2]
         sizes = tuple(int(size) for size in self.patch_sizes if size <= min(height, width))
         if not sizes:
-            nothing = torch.empty((0, 140 if self.colour else 128), dtype=torch.uint8, device=device)
+            nothing = torch.empty((0, 136 if self.colour else 128), dtype=torch.uint8, device=device)
             return nothing, torch.empty((0, 4), device=device)
         grey = torch.as_tensor(grey_of(pixels).astype(np.float32), device=device)
         descriptors = torch.cat([sift(grey, size, self.step, self.min_contrast) for size in sizes])
@@ -82,18 +83,17 @@ def _grid(height: int, width: int, sizes: tuple[int, ...], step: int, device: to
 
 
 def _quarter_colours(pixels: Tensor, sizes: tuple[int, ...], step: int) -> Tensor:
-    """The mean colour of each patch's four quarters, as bytes of Lab."""
+    """The mean colour of each patch's four quarters, as bytes of Lab's a and b."""
     from kornia.color import rgb_to_lab
 
     halved = avg_pool2d(pixels.permute(2, 0, 1).float() / 255, 2, ceil_mode=True)
-    lab = rgb_to_lab(halved)
+    chroma = rgb_to_lab(halved)[1:]
     colours = []
     for size in sizes:
         down, across = (_halves(side, size, step, pixels.device) for side in pixels.shape[:2])
-        means = (down @ lab @ across.T).view(3, -1, 2, len(across) // 2, 2)
-        colours.append(means.permute(1, 3, 2, 4, 0).reshape(-1, 4, 3))
-    scaled = torch.cat(colours) * lab.new_tensor(_LAB_GAIN) + lab.new_tensor(_LAB_OFFSET)
-    return scaled.round().clamp(0, 255).to(torch.uint8).flatten(1)
+        means = (down @ chroma @ across.T).view(2, -1, 2, len(across) // 2, 2)
+        colours.append(means.permute(1, 3, 2, 4, 0).reshape(-1, 8))
+    return (128 + _BYTES_PER_CHROMA * torch.cat(colours)).round().clamp(0, 255).to(torch.uint8)
 
 
 @lru_cache(maxsize=256)

@@ -96,7 +96,7 @@ class IntersectionKNN(IntersectionClassifier):
     """
 
     def __init__(
-        self, n_neighbors: int = 15, *, voting: str = "rank", hubness: float = 0.5, device: str = "auto"
+        self, n_neighbors: int = 15, *, voting: str = "rank", hubness: float = 0.6, device: str = "auto"
     ) -> None:
         self.n_neighbors = n_neighbors
         self.voting = voting

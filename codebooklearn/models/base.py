@@ -37,6 +37,12 @@ class ImageModel(Estimator):
             if isinstance(part, Estimator):
                 part.check_settings()
 
+    @property
+    def _extractor(self) -> Extractor:
+        if self.features_ is None:
+            raise InputError("this model was fitted on descriptors, so give it Bags, or fit it with features= set")
+        return self.features_
+
     def _adopt(self, given: Part | None, default: Part) -> Part:
         """An unfitted copy of a part. It takes the model's device unless it names its own."""
         part: Part = clone(default if given is None else given)
@@ -66,12 +72,9 @@ class ImageModel(Estimator):
     def _stream(self, photos: list[Any] | Bags, problems: dict[int, str]) -> Iterator[Bags]:
         """The bags of new photos, a few at a time. Skipped photos are added to `problems`."""
         self._check_fitted()
-        if isinstance(photos, Bags):
-            batches: Iterable[Bags] = [photos]
-        elif self.features_ is None:
-            raise InputError("this model was fitted on descriptors, so give it Bags, or fit it with features= set")
-        else:
-            batches = self.features_.stream(photos, skip_unreadable=self.skip_unreadable)
+        batches: Iterable[Bags] = (
+            [photos] if isinstance(photos, Bags) else self._extractor.stream(photos, skip_unreadable=self.skip_unreadable)
+        )
         first = 0
         for bags in batches:
             problems.update({first + photo: problem for photo, problem in bags.problems.items()})

@@ -20,7 +20,7 @@ from codebooklearn.features.dense import DenseSIFT
 from codebooklearn.features.extractor import Extractor, Folder
 from codebooklearn.matching.classifiers import IntersectionClassifier, IntersectionKNN, IntersectionRidge
 from codebooklearn.models.base import ImageModel, Photos, as_photos
-from codebooklearn.models.selection import held_out_predictions
+from codebooklearn.models.selection import compare
 from codebooklearn.weights.learning import CodewordWeights, EqualWeights, IdfWeights, WordWeights
 from codebooklearn.weights.sampling import Integers
 
@@ -56,7 +56,8 @@ class ImageClassifier(ClassifierMixin, ImageModel):  # type: ignore[misc]
     Attributes
     ----------
     validation_ : the held-out accuracy of each weighting and rule, and which was `chosen`.
-    held_out_ : the chosen pair's prediction for each held-out photo, by its place.
+    held_out_, held_out_scores_ : the places of the held-out photos, and the chosen pair's scores.
+    learnt_weights_ : the `CodewordWeights` that were kept or, if they lost, those of the last fold.
     skipped_ : why each skipped photo could not be read, by its place.
     encoder_, weights_, classifier_ : the fitted stages.
     """
@@ -95,7 +96,7 @@ class ImageClassifier(ClassifierMixin, ImageModel):  # type: ignore[misc]
 
     def check_settings(self) -> None:
         super().check_settings()
-        self._encoder(self.codebook).check_settings()
+        self.encoder(self.codebook).check_settings()
         self._candidates("weights", self.weights, WEIGHTINGS)
         self._candidates("classifier", self.classifier, RULES)
         check_integer("n_folds", self.n_folds, 3)
@@ -111,10 +112,10 @@ class ImageClassifier(ClassifierMixin, ImageModel):  # type: ignore[misc]
         classes, numbers = as_classes(given_classes[given[readable]], len(readable))
 
         training = bags[readable]
-        encoder = self._encoder(self._fit_codebook(training, classes[numbers], 2000)).fit(training)
+        encoder = self.encoder(self._fit_codebook(training, classes[numbers], 2000)).fit(training)
         histograms = encoder.encode([training], len(training))
-        held_out, predicted = self._fit_matching(histograms, numbers, encoder.codebook_.n_words_)
-        self.held_out_ = dict(zip(readable[held_out].tolist(), classes[predicted].tolist(), strict=True))
+        held_out, self.held_out_scores_ = self.fit_matching(histograms, numbers, encoder.codebook_.n_words_)
+        self.held_out_ = readable[held_out]
         self.features_, self.encoder_, self.classes_, self.skipped_ = features, encoder, classes, bags.problems
         return self
 
@@ -141,27 +142,29 @@ class ImageClassifier(ClassifierMixin, ImageModel):  # type: ignore[misc]
         check_one_each("labels", labels, len(photos))
         return float(np.mean(self.predict(photos) == as_numpy(labels)))
 
-    def _fit_matching(self, histograms: SparseRows, labels: Integers, n_words: int) -> tuple[Integers, Integers]:
-        """Choose and fit the weights and the rule. Gives the held-out rows and their predictions."""
+    def fit_matching(self, histograms: SparseRows, labels: Integers, n_words: int) -> tuple[Integers, NDArray[Any]]:
+        """The second half of `fit`: choose and fit the weights and the rule.
+
+        Gives the held-out rows and their scores.
+        """
         weightings = self._candidates("weights", self.weights, WEIGHTINGS)
         rules = self._candidates("classifier", self.classifier, RULES)
         for weighting in weightings.values():
             weighting.set_params(n_words=n_words)
-        rng = as_generator(self.random_state)
-        n_folds = self.n_folds if len(weightings) * len(rules) > 1 else 0
-        held_out, predictions = held_out_predictions(histograms, labels, weightings, rules, n_folds, rng)
-        accuracies = {pair: float(np.mean(labels[held_out] == guess)) for pair, guess in predictions.items()}
+        comparison = compare(histograms, labels, weightings, rules, self.n_folds, as_generator(self.random_state))
+        truth = labels[comparison.held_out]
+        accuracies = {pair: float(np.mean(scores.argmax(1) == truth)) for pair, scores in comparison.scores.items()}
         chosen = max(accuracies, key=accuracies.__getitem__, default=(next(iter(weightings)), next(iter(rules))))
 
         weights = weightings[chosen[0]].fit(histograms, labels)
         with stage("classifier"):
             self.classifier_ = rules[chosen[1]].fit(weights.transform(histograms), labels)
-        self.weights_ = weights
+        self.weights_, self.learnt_weights_ = weights, (comparison.weights | {chosen[0]: weights}).get("learnt")
         self.validation_ = [
             {"weights": pair[0], "classifier": pair[1], "accuracy": accuracy, "chosen": pair == chosen}
             for pair, accuracy in accuracies.items()
         ]
-        return held_out, predictions.get(chosen, held_out)
+        return comparison.held_out, comparison.scores.get(chosen, np.empty((0, 0)))
 
     def _candidates(self, name: str, setting: str | Part, named: dict[str, Part]) -> dict[str, Part]:
         for key, default in named.items():
@@ -170,5 +173,6 @@ class ImageClassifier(ClassifierMixin, ImageModel):  # type: ignore[misc]
         choice = check_choice(name, setting, ["auto", *named])
         return {key: self._adopt(None, default) for key, default in named.items() if choice in ("auto", key)}
 
-    def _encoder(self, codebook: Codebook | None) -> BagOfWords:
+    def encoder(self, codebook: Codebook | None) -> BagOfWords:
+        """These settings of the encoding, for this codebook."""
         return BagOfWords(codebook, levels=self.levels, n_assignments=self.n_assignments, power=self.power, device=self.device)

@@ -1,11 +1,12 @@
-"""Choosing a weighting and a decision rule on held-out training photos."""
+"""Comparing weightings and decision rules on held-out training photos."""
 
 from collections.abc import Mapping
-from itertools import product
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from sklearn.base import clone
 
 from codebooklearn.core.arrays import as_numpy
@@ -18,31 +19,39 @@ from codebooklearn.weights.sampling import Integers
 _ENOUGH_HELD_OUT = 1500
 
 
-def held_out_predictions(
+@dataclass(frozen=True)
+class Comparison:
+    """The class scores of each (weighting, rule) for the `held_out` rows, and the last fold's weights."""
+
+    held_out: Integers
+    scores: dict[tuple[str, str], NDArray[Any]] = field(default_factory=dict)
+    weights: dict[str, WordWeights] = field(default_factory=dict)
+
+
+def compare(
     histograms: SparseRows,
     labels: Integers,
     weightings: Mapping[str, WordWeights],
     rules: Mapping[str, IntersectionClassifier],
     n_folds: int,
     rng: np.random.Generator,
-) -> tuple[Integers, dict[tuple[str, str], Integers]]:
-    """The photos that were held out, and each (weighting, rule)'s predictions for them."""
+) -> Comparison:
     folds = _stratified_folds(labels, n_folds, rng)
-    predictions: dict[tuple[str, str], list[Any]] = {(weighting, rule): [] for rule, weighting in product(rules, weightings)}
+    if not folds or len(weightings) * len(rules) == 1:
+        return Comparison(labels[:0])
+    scores: dict[tuple[str, str], list[Any]] = {(name, rule): [] for rule in rules for name in weightings}
+    fitted = {}
     with stage("validation", len(folds) * len(weightings)) as advance:
         for held_out in folds:
             kept = np.setdiff1d(np.arange(len(labels)), held_out)
             parts = [histograms[torch.as_tensor(rows, device=histograms.device)] for rows in (kept, held_out)]
             for name, weighting in weightings.items():
-                weights = clone(weighting).fit(parts[0], labels[kept])
-                training, testing = map(weights.transform, parts)
+                fitted[name] = clone(weighting).fit(parts[0], labels[kept])
+                training, testing = map(fitted[name].transform, parts)
                 for rule, classifier in rules.items():
-                    predicted = clone(classifier).fit(training, labels[kept]).predict(testing)
-                    predictions[name, rule].append(as_numpy(predicted))
+                    scores[name, rule].append(as_numpy(clone(classifier).fit(training, labels[kept]).class_scores(testing)))
                 advance(1)
-    if not folds:
-        return labels[:0], {}
-    return np.concatenate(folds), {pair: np.concatenate(parts) for pair, parts in predictions.items()}
+    return Comparison(np.concatenate(folds), {pair: np.concatenate(parts) for pair, parts in scores.items()}, fitted)
 
 
 def _stratified_folds(labels: Integers, n_folds: int, rng: np.random.Generator) -> list[Integers]:

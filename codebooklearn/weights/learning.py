@@ -20,7 +20,7 @@ from codebooklearn.weights.pyramid import count_words, weigh
 from codebooklearn.weights.sampling import Integers, as_triplets, local_triplets, random_triplets
 from codebooklearn.weights.solve import SOLVERS, Solution, solve
 
-_TRIPLETS_PER_PHOTO, _FEWEST_TRIPLETS, _MOST_TRIPLETS = 20, 2000, 60_000
+_TRIPLETS_PER_PHOTO, _FEWEST_TRIPLETS, _MOST_TRIPLETS = 40, 2000, 60_000
 
 
 class WordWeights(TransformerMixin, HistogramEstimator):  # type: ignore[misc]
@@ -76,7 +76,7 @@ class CodewordWeights(WordWeights):
     n_words : the codebook's size; without it, every column has its own weight.
     c : the trade-off, free of scale: the paper's C is c / Σ|Δ|² over the triplets.
     sampling : "local" draws triplets among each photo's neighbours, "random" among all photos.
-    n_triplets : triplets drawn in a round; by default 20 a photo, from 2,000 to 60,000.
+    n_triplets : triplets drawn in a round; by default 40 a photo, from 2,000 to 60,000.
     rounds : above 1, the paper's bootstrapping: each round draws again and adds the violated.
     solver, tol, max_iter : see `solve_triplet_qp`.
     prune : `transform` leaves out the columns of words whose weight is zero.

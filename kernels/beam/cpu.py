@@ -9,7 +9,7 @@ from torch import Tensor
 from codebooklearn.core.devices import split_over_threads
 from codebooklearn.core.sparse import SparseRows
 from codebooklearn.kernels.nearest import Words
-from codebooklearn.kernels.nearest.cpu import offer, padded, squared_distance
+from codebooklearn.kernels.nearest.cpu import blank_point, offer, padded, squared_distance
 from codebooklearn.kernels.simd import arrays_of, compiled, prefetch
 
 _AHEAD = 8  # words between asking memory for one and measuring it
@@ -34,7 +34,7 @@ def _step(
     points: Any, parents: Any, offsets: Any, children: Any, vectors: Any, order: Any, ids: Any, distances: Any
 ) -> None:
     width = vectors.shape[1]
-    point = np.zeros(width, vectors.dtype)
+    point = blank_point(vectors)
     is_listed = np.zeros(len(vectors), np.uint8)
     candidates = np.empty(len(vectors) + _AHEAD, np.uint32)
     for row in order:
@@ -51,9 +51,7 @@ def _step(
         best_ids[:], best[:] = -1, np.inf
         limit = best[-1]
         for place in range(count):
-            upcoming = np.int64(candidates[place + np.uint64(_AHEAD)]) * width
-            prefetch(vectors, upcoming)
-            prefetch(vectors, upcoming + 64 // vectors.itemsize)
+            prefetch(vectors, np.int64(candidates[place + np.uint64(_AHEAD)]) * width)
             word = candidates[place]
             is_listed[word] = 0
             distance = squared_distance(point, vectors, np.int64(word))

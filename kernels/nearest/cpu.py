@@ -29,6 +29,7 @@ from codebooklearn.kernels.simd import (
     splat,
     store,
     total,
+    squares,
 )
 
 TILE = 6
@@ -65,14 +66,22 @@ def padded(vectors: Tensor) -> Any:
 
 
 @inlined
+def blank_point(vectors: Any) -> Any:
+    """Room for the point of `squared_distance`: int16 beside bytes, so that it is widened once."""
+    return np.zeros(vectors.shape[1], vectors.dtype) + np.zeros(vectors.shape[1], np.int16)
+
+
+@inlined
 def squared_distance(point: Any, vectors: Any, word: int) -> Any:
     width = len(point)
-    difference = load(point, 0, 16) - load(vectors, word * width, 16)
-    squares = difference * difference
-    for dimension in range(16, width, 16):
-        difference = load(point, dimension, 16) - load(vectors, word * width + dimension, 16)
-        squares += difference * difference
-    return np.float32(total(squares))
+    first, whole = word * width, width & -128
+    sums = squares(load(point, 0, 16) - load(point, 0, 16))  # zeros, of the right type
+    for block in range(0, whole, 128):
+        for offset in range(0, 128, 16):  # of a fixed length, so that it is unrolled
+            sums += squares(load(point, block + offset, 16) - load(vectors, first + block + offset, 16))
+    for offset in range(whole, width, 16):
+        sums += squares(load(point, offset, 16) - load(vectors, first + offset, 16))
+    return np.float32(total(sums))
 
 
 @inlined
@@ -142,7 +151,7 @@ def _search(
     zeros = np.zeros(len(axes) * LANES, np.float32)
     point_norms = np.zeros(TILE, np.float32)
     bounds = np.empty((TILE, len(norms)), np.float32)  # each less its point's own norm
-    point = np.zeros(vectors.shape[1], vectors.dtype)
+    point = blank_point(vectors)
     minima = np.empty(64, np.float32)
     shortlist = np.empty(len(norms), np.int32)
 

@@ -34,9 +34,7 @@ def _sum(offsets: Any, columns: Any, values: Any, points: Any, out: Any) -> None
         for first in range(offsets[row], offsets[row + 1], _RUN):
             run[:] = 0
             for entry in range(first, min(first + _RUN, offsets[row + 1])):
-                upcoming = np.int64(columns[min(entry + _AHEAD, len(columns) - 1)]) * width
-                prefetch(points, upcoming)
-                prefetch(points, upcoming + 64 // points.itemsize)
+                prefetch(points, np.int64(columns[min(entry + _AHEAD, len(columns) - 1)]) * width)
                 share, point = values[entry], points[columns[entry]]
                 for dimension in range(width):
                     run[dimension] += share * np.float32(point[dimension])

@@ -1,0 +1,3 @@
+from codebooklearn.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,170 @@
+"""From `key=value` words to a command's arguments, through hydra.
+
+A command is a function whose keyword arguments are its keys, and an estimator's keys are its
+constructor's, so no default is written twice. The YAML holds only choices and the papers' settings.
+"""
+
+import inspect
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NewType
+from unittest.mock import patch
+
+import hydra
+import yaml
+from hydra.core.config_store import ConfigStore
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+import codebooklearn.conf
+from codebooklearn.cli.main import fail
+from codebooklearn.core.checks import check_choice
+from codebooklearn.core.errors import InputError
+
+Text = NewType("Text", str)
+"""A path or a name. It never passes through hydra, whose grammar would read `,`, `=` or `${`."""
+
+Command = Callable[..., None]
+Settings = dict[str, Any]
+
+_CONF = Path(codebooklearn.conf.__file__).parent
+_FLAGS = ["--multirun", "-m", "--cfg"]
+
+
+def launch(command: Command, words: list[str]) -> None:
+    """Run a command once or, under `--multirun`, once for each combination of values."""
+    flags = {check_choice("flag", word, _FLAGS) for word in words if word.startswith("-")}
+    texts, overrides = _set_texts_aside(command, [word for word in words if word not in flags])
+    name = _register(command, overrides)
+    is_sweep = bool(flags - {"--cfg"})
+    with _explaining_errors():
+        parsed = OverridesParser.create().parse_overrides(overrides)
+        swept = [override for override in parsed if override.is_sweep_override()]
+        if swept and not is_sweep:
+            raise InputError(f"{swept[0].input_line} gives several values: add --multirun, or write a list as [a,b]")
+        firsts = [
+            f"{override.get_key_element()}={next(override.sweep_string_iterator())}" if override in swept else word
+            for override, word in zip(parsed, overrides, strict=True)
+        ]
+        settings = _compose(name, firsts) | texts
+    if "--cfg" in flags:
+        print(as_yaml(settings), end="")
+    elif is_sweep:
+        _sweep(command, name, overrides, settings.get("output"), texts)
+    else:
+        _call(command, settings)
+
+
+def as_yaml(settings: Settings) -> str:
+    return str(yaml.safe_dump(settings, allow_unicode=True, sort_keys=False))
+
+
+def store_schema(name: str, defaults: Settings) -> None:
+    """Let the YAML say `/schema@_here_: name` to take these keys."""
+    ConfigStore.instance().store(name, {"kind": name, **defaults}, group="schema")
+
+
+def keyword_defaults(function: Callable[..., Any]) -> Settings:
+    return {key: None if option.default is option.empty else option.default for key, option in _options(function).items()}
+
+
+def _options(command: Command) -> dict[str, inspect.Parameter]:
+    parameters = inspect.signature(command).parameters.items()
+    return {key: option for key, option in parameters if option.kind is option.KEYWORD_ONLY}
+
+
+def _set_texts_aside(command: Command, words: list[str]) -> tuple[Settings, list[str]]:
+    texts, overrides = {}, []
+    for word in words:
+        key, equals, value = word.partition("=")
+        if not equals:
+            raise InputError(f"expected key=value, not {word!r}: if it is part of a path, put the path in quotes")
+        if (option := _options(command).get(key)) and option.annotation in (Text, Text | None):
+            if key in texts or not value:
+                raise InputError(f"{key}= must be given once, with a value")
+            texts[key] = value
+        else:
+            overrides.append(word)
+    return texts, overrides
+
+
+def _register(command: Command, overrides: list[str]) -> str:
+    """Store the command's schemas, and name its config."""
+    ConfigStore.instance().store("options", keyword_defaults(command))
+    if register := getattr(sys.modules[command.__module__], "register_schemas", None):
+        register(dict(word.split("=", 1) for word in overrides))
+    return command.__name__ if (_CONF / f"{command.__name__}.yaml").exists() else "options"
+
+
+def _compose(name: str, overrides: list[str]) -> Settings:
+    """hydra's own errors run to many lines and name no near miss, so keys are checked here first."""
+    groups = {folder.name: sorted(file.stem for file in folder.glob("*.yaml")) for folder in _CONF.iterdir()}
+    pairs = [word.split("=", 1) for word in overrides if not word.startswith("hydra")]
+    choices = [f"{key}={check_choice(key, value, groups[key])}" for key, value in pairs if groups.get(key)]
+    with hydra.initialize_config_module("codebooklearn.conf", version_base="1.3"):
+        known = list(_keys(_plain(hydra.compose(name, choices))))
+        for key, _ in pairs:
+            if not groups.get(key) and not key.startswith("+"):
+                check_choice("key", key, known)
+        settings = _plain(hydra.compose(name, overrides))
+    if unknown := set(settings) - set(known):
+        check_choice("key", min(unknown), known)
+    return settings
+
+
+def _keys(settings: Settings) -> Iterator[str]:
+    for key, value in settings.items():
+        if key != "kind":
+            yield key
+        if isinstance(value, dict):
+            yield from (f"{key}.{inner}" for inner in _keys(value))
+
+
+def _plain(config: DictConfig) -> Any:
+    return OmegaConf.to_container(config, resolve=True)
+
+
+@contextmanager
+def _explaining_errors() -> Iterator[None]:
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException) as error:
+        reason = re.sub(r"\s+", " ", str(error).partition("\n")[0])
+        raise InputError(f"cannot apply the settings ({reason}): see --help") from error
+
+
+def _call(command: Command, settings: Settings) -> None:
+    for key, option in _options(command).items():
+        if option.default is option.empty and settings[key] is None:
+            raise InputError(f"{command.__name__} needs {key}=...: see codebooklearn {command.__name__} --help")
+        if option.annotation is bool and not isinstance(settings[key], bool):
+            raise InputError(f"{key} must be true or false, not {settings[key]!r}")
+    command(**settings)
+
+
+def _sweep(command: Command, name: str, overrides: list[str], output: str | None, texts: Settings) -> None:
+    """Hand over to hydra's sweeper and launcher. Each run gets a numbered folder in the output."""
+    if output is None or name == "options":
+        raise InputError("--multirun is for train and reproduce: leave it out")
+    if sys.version_info >= (3, 14):
+        raise InputError("hydra cannot run --multirun on Python 3.14: use 3.13, or a loop in your shell")
+
+    def job(config: DictConfig) -> None:
+        print(f"\n{' '.join(HydraConfig.get().overrides.task)}", flush=True)
+        try:
+            _call(command, _plain(config) | texts | {"output": HydraConfig.get().runtime.output_dir})
+        except (InputError, OSError) as error:
+            raise SystemExit(fail(error)) from None
+
+    quiet = ["hydra/job_logging=disabled", "hydra/hydra_logging=disabled", "hydra.output_subdir=null"]
+    arguments = ["codebooklearn", "--multirun", "hydra.sweep.dir=${oc.env:CODEBOOKLEARN_SWEEP}", *quiet, *overrides]
+    folder = str(Path(output).expanduser())
+    with patch.object(sys, "argv", arguments), patch.dict(os.environ, CODEBOOKLEARN_SWEEP=folder):
+        hydra.main("pkg://codebooklearn.conf", name, version_base="1.3")(job)()

@@ -1,0 +1,124 @@
+"""The commands, and what `--help` says of them."""
+
+from typing import NamedTuple
+
+
+class Command(NamedTuple):
+    module: str
+    summary: str
+    usage: str
+
+
+_DEVICE = "  device=auto         auto, cpu, cuda or cuda:n"
+_PHOTOS = "  data=PATH           a photo, a folder of photos, or a table with a path column"
+_MODEL = "  model=PATH          a run's folder, or a saved model"
+
+COMMANDS = {
+    "demo": Command(
+        "demo",
+        "train and test a classifier on composed scenes; needs no download",
+        f"""usage: codebooklearn demo [output=demo]
+
+  output=PATH         where the photos, the model and report.html go
+  overwrite=false     replace an earlier demo there
+{_DEVICE}""",
+    ),
+    "train": Command(
+        "train",
+        "learn a classifier, a search index or a tag localiser from your photos",
+        f"""usage: codebooklearn train data=PATH [output=run] [key=value ...] [--multirun] [--cfg]
+
+  data=PATH           a folder with a folder for each class, or a table of paths and labels or
+                      tags; for search, any folder of photos
+  output=PATH         gets model/, metrics.json, config.yaml and report.html
+  test=PATH           labelled photos on which to score a classifier
+  task=classify       classify, search or localize
+  features=...        dense, keypoints, kornia or dinov2
+  codebook=...        kmeans, graph, tree, weak or weak_paper
+  weights=auto        auto, equal, idf, learnt or paper (task=classify)
+  classifier=auto     auto, ridge, knn or paper (task=classify)
+  cache=PATH          keep descriptors there for later runs
+  overwrite=false     replace an earlier run in output
+  report=true         write report.html
+  random_state=0
+{_DEVICE}
+
+Every constructor argument is a key, such as codebook.n_words=500 or levels=2.
+  --cfg               print all keys with their values, and stop
+  --multirun, -m      a run for each value: codebook.n_words=500,2000""",
+    ),
+    "predict": Command(
+        "predict",
+        "label photos, as CSV on standard output",
+        f"usage: codebooklearn predict model=PATH data=PATH\n\n{_MODEL}\n{_PHOTOS}\n{_DEVICE}",
+    ),
+    "search": Command(
+        "search",
+        "find the indexed photos that show the same thing as a photo",
+        f"""usage: codebooklearn search model=PATH data=PATH [key=value ...]
+
+{_MODEL}
+{_PHOTOS}
+  k=10                hits for each photo
+  box=[l,t,r,b]       look only for this part, in pixels
+  object=NAME         use a known object's weights and examples
+  format=table        table, csv or json
+{_DEVICE}""",
+    ),
+    "add": Command(
+        "search",
+        "add photos to a search index",
+        f"usage: codebooklearn add model=PATH data=PATH\n\n{_MODEL}\n{_PHOTOS}\n{_DEVICE}",
+    ),
+    "remove": Command(
+        "search",
+        "remove photos from a search index",
+        f"""usage: codebooklearn remove model=PATH data=PATH
+
+{_MODEL}
+  data=PATH           an id, or the path of a photo or folder, which need no longer exist""",
+    ),
+    "localize": Command(
+        "localize",
+        "draw where each tag is in photos, and print its boxes",
+        f"""usage: codebooklearn localize model=PATH data=PATH [tags="cow;grass"] [output=overlays]
+
+{_MODEL}
+{_PHOTOS}
+  tags=TEXT           tags to look for; by default the table's, or else those suggested
+  output=PATH         gets a picture for each photo and tag
+  overwrite=false     replace earlier pictures there
+{_DEVICE}""",
+    ),
+    "reproduce": Command(
+        "reproduce",
+        "run an experiment of the papers, and print our figures beside theirs",
+        f"""usage: codebooklearn reproduce experiment=NAME [data=PATH] [key=value ...] [--cfg]
+
+  experiment=NAME     Cai et al.: synthetic, graz, scene15, oxford, convergence
+                      Cao et al.: ukbench, tagged, regions, timing
+  data=PATH           the data set, in its published layout
+  output=PATH         gets metrics.json, config.yaml and report.html (default: reproduction)
+  cache=PATH          keep descriptors there for later runs
+  overwrite=false     replace an earlier run in output
+{_DEVICE}
+
+  --cfg               print all keys with their values, such as experiment.repeats, and stop""",
+    ),
+    "doctor": Command(
+        "doctor",
+        "show versions, devices and kernels, and check the kernels on this machine",
+        "usage: codebooklearn doctor",
+    ),
+}
+
+
+def overview() -> str:
+    lines = "\n".join(f"  {name:<11}{command.summary}" for name, command in COMMANDS.items())
+    return f"""usage: codebooklearn COMMAND [key=value ...]
+
+Visual codebooks that learn from labels.
+
+{lines}
+
+`codebooklearn COMMAND --help` lists a command's keys."""

@@ -1,0 +1,57 @@
+"""`localize`: an overlay picture for each photo and tag, and the boxes as CSV."""
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from codebooklearn.cli.config import Text
+from codebooklearn.cli.runs import open_model
+from codebooklearn.cli.terminal import note
+from codebooklearn.core.errors import InputError, UnreadableImageError
+from codebooklearn.data.datasets import read_optionally_tagged, split_tags
+from codebooklearn.data.tables import write_table
+from codebooklearn.models.localizer import TagLocalizer
+from codebooklearn.report.drawing import RED, Canvas
+
+_OVERLAY_SIDE = 1024
+
+
+def localize(
+    *, model: Text, data: Text, tags: Text | None = None, output: Text = Text("overlays"), overwrite: bool = False, device: str = "auto"
+) -> None:
+    photos, listed = read_optionally_tagged(data)
+    localizer = open_model(model, TagLocalizer, device).set_params(skip_unreadable=False)
+    asked = split_tags(tags or "")
+    localizer.tag_numbers(asked)
+    folder = Path(output).expanduser()
+    if not overwrite and any(folder.glob("[0-9]*-*.jpg")):
+        raise InputError(f"{folder} holds overlays already: choose another output=, or add overwrite=true")
+    folder.mkdir(parents=True, exist_ok=True)
+
+    def rows() -> Iterator[list[Any]]:
+        for number, photo in enumerate(photos):
+            own = listed[number] if listed else []
+            for unknown in (tag for tag in own if tag not in localizer.tags_):
+                note(f"{photo}: the model has not learnt the tag {unknown!r}")
+            try:
+                shown = asked or [tag for tag in own if tag in localizer.tags_]
+                # A lone tag has nothing to compete with, so the photo's likely tags join it.
+                rivals = localizer.suggest_tags(photo, 3) if len(shown) < 2 else []
+                located = localizer.locate(photo, [*shown, *rivals], max_side=_OVERLAY_SIDE)
+            except UnreadableImageError as error:
+                note(f"skipped: {error}")
+                yield [photo, *[None] * 6, error]
+                continue
+            for place, tag in enumerate(shown or rivals):
+                boxes = located.boxes(tag)
+                overlay = folder / f"{number:04}-{_safe(photo.stem)}-{place}-{_safe(tag)}.jpg"
+                Canvas(photo, _OVERLAY_SIDE).glow(located.mask(tag)).outline(boxes, RED).photo.save(overlay, quality=90)
+                yield from ([photo, tag, *box, overlay, None] for box in boxes or [[None] * 4])
+
+    write_table(sys.stdout, ["path", "tag", "left", "top", "right", "bottom", "overlay", "problem"], rows())
+
+
+def _safe(name: str) -> str:
+    return re.sub(r"\W+", "_", name)[:28]

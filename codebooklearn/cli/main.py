@@ -1,0 +1,47 @@
+"""The entry point. It imports nothing heavy, so that help comes at once."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+
+from codebooklearn import __version__
+from codebooklearn.cli.help import COMMANDS, overview
+from codebooklearn.core.checks import check_choice
+from codebooklearn.core.errors import InputError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    name, *overrides = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    try:
+        if name in ("-h", "--help", "help", "--version"):
+            print(__version__ if name == "--version" else overview())
+        elif {"-h", "--help"} & set(overrides):
+            print(COMMANDS[check_choice("command", name, COMMANDS)].usage)
+        else:
+            _run(check_choice("command", name, COMMANDS), overrides)
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (InputError, OSError, MemoryError) as error:
+        return fail(error)
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130
+    return 0
+
+
+def fail(error: BaseException) -> int:
+    reason = "out of memory: use fewer photos or words" if isinstance(error, MemoryError) else str(error)
+    print("error:", " ".join(reason.splitlines()), file=sys.stderr)
+    return 2
+
+
+def _run(name: str, overrides: list[str]) -> None:
+    from codebooklearn.cli.config import launch
+
+    command = getattr(import_module(f"codebooklearn.cli.{COMMANDS[name].module}"), name)
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: print("warning:", message, file=sys.stderr)
+        launch(command, overrides)

@@ -1,0 +1,79 @@
+"""`search`, `add` and `remove`. A photo's id is its absolute path."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from codebooklearn.cli.config import Text
+from codebooklearn.cli.runs import expecting, open_model
+from codebooklearn.cli.terminal import note_skipped, print_table, watching
+from codebooklearn.core.checks import check_choice
+from codebooklearn.data.datasets import read_photos
+from codebooklearn.data.folders import absolute
+from codebooklearn.data.tables import write_table
+from codebooklearn.models.search import ImageSearch, VerifiedHits
+from codebooklearn.storage import editing
+
+
+def search(
+    *,
+    model: Text,
+    data: Text,
+    k: int = 10,
+    box: list[float] | None = None,
+    object: Text | None = None,
+    format: str = "table",
+    device: str = "auto",
+) -> None:
+    check_choice("format", format, ["table", "csv", "json"])
+    photos = read_photos(data)
+    with watching(quiet=True):
+        hits = open_model(model, ImageSearch, device).search(photos, k, [box] * len(photos), object=object)
+    note_skipped(hits.problems)
+    answers = [
+        {"query": str(photo), "problem": hits.problems.get(query), "hits": _hits_of(hits, query)}
+        for query, photo in enumerate(photos)
+    ]
+    if format == "json":
+        print(json.dumps(answers))
+        return
+    header, rows = ["query", "rank", "id", "score", "inliers", "match"], []
+    for query, photo in enumerate(photos):
+        found = _hits_of(hits, query)
+        rows += [[photo, rank, hit["id"], hit["score"], hit["inliers"], "yes" if hit["is_match"] else "no"] for rank, hit in enumerate(found, 1)]
+        if not found:
+            rows.append([photo, "", "", "", "", "unreadable" if query in hits.problems else "no"])
+    if format == "csv":
+        write_table(sys.stdout, header, rows)
+    else:
+        print_table(header, rows)
+
+
+def add(*, model: Text, data: Text, device: str = "auto") -> None:
+    photos = list(dict.fromkeys(map(absolute, read_photos(data))))
+    with watching(quiet=True), editing(model, device) as loaded:
+        collection = expecting(ImageSearch, loaded, model)
+        asked, collection.skip_unreadable = collection.skip_unreadable, True
+        collection.add(photos).skip_unreadable = asked
+    note_skipped(collection.skipped_)
+    print(f"added {len(photos) - len(collection.skipped_):,}; the index holds {collection.index_.n_photos:,}")
+
+
+def remove(*, model: Text, data: Text) -> None:
+    with editing(model, "cpu") as loaded:
+        collection = expecting(ImageSearch, loaded, model)
+        held, path = collection.index_.ids, absolute(data)
+        ids = [name for name in held if str(name) == data] or [
+            name for name in held if Path(str(name)).is_relative_to(path)
+        ]
+        collection.remove(ids or [data])
+    print(f"removed {len(ids):,}; the index holds {collection.index_.n_photos:,}")
+
+
+def _hits_of(hits: VerifiedHits, query: int) -> list[dict[str, Any]]:
+    fields = (hits.ids[query], hits.scores[query], hits.is_match[query], hits.matches[query])
+    return [
+        {"id": name, "score": round(score, 4), "is_match": is_match, "inliers": len(points), "matches": points.astype(float).round(1).tolist()}
+        for name, score, is_match, points in zip(*fields, strict=True)
+    ]

@@ -1,0 +1,61 @@
+"""Hamming embedding (Jégou et al. 2008): a short code for where a descriptor lies within its word."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from codebooklearn.bags import Chunk
+from codebooklearn.codebooks.base import Codebook
+from codebooklearn.core.sparse import SparseRows, offsets_of
+from codebooklearn.matching.postings import Postings
+
+_BURST_DAMPING = 0.25
+_REACH = 0.42  # codes that differ in a greater share of their bits do not agree at all
+
+
+@dataclass(frozen=True, eq=False)
+class Signer:
+    """Each bit is the side of a random plane through the word on which the descriptor lies."""
+
+    normals: Tensor
+
+    @classmethod
+    def draw(cls, width: int, n_bits: int, rng: np.random.Generator, device: torch.device) -> Self:
+        # Orthogonal planes give more independent bits; narrow descriptors need several sets.
+        shape = (n_bits // width + 1, width, min(width, n_bits))
+        normals = np.hstack(list(np.linalg.qr(rng.standard_normal(shape)).Q))[:, :n_bits]
+        return cls(torch.tensor(normals, dtype=torch.float32, device=device))
+
+    def agreement(self) -> Tensor:
+        """What a pair of descriptors counts for, by the Hamming distance of their codes."""
+        n_bits = self.normals.shape[1]
+        share = torch.arange(n_bits + 1, device=self.normals.device) / max(n_bits, 1)
+        return (1 - 2 * share) ** 2 * (share <= _REACH)
+
+    def postings(self, chunk: Chunk, codebook: Codebook, n_assignments: int) -> tuple[Postings, Tensor]:
+        """An entry for each descriptor's nearest words, and which entries are of the very nearest."""
+        words = codebook.assign(chunk.descriptors, min(n_assignments, codebook.n_words_))
+        descriptors, ranks = (words >= 0).nonzero(as_tuple=True)
+        # A word that a photo repeats, in a row of windows say, is less evidence each time.
+        keys = chunk.owners * codebook.n_words_ + words[:, 0]
+        _, groups, repeats = keys.unique(return_inverse=True, return_counts=True)
+        values = repeats[groups].float() ** -_BURST_DAMPING
+        offsets = offsets_of(torch.bincount(chunk.owners[descriptors], minlength=len(chunk)))
+        entries = SparseRows(offsets, words[descriptors, ranks], values[descriptors], codebook.n_words_)
+        codes = self._codes(chunk.descriptors, descriptors, entries.columns, codebook)
+        return Postings(entries, codes, chunk.frames[descriptors]), ranks == 0
+
+    def _codes(self, points: Tensor, rows: Tensor, words: Tensor, codebook: Codebook) -> Tensor:
+        n_bits = self.normals.shape[1]
+        if not len(rows) or not n_bits:
+            return rows.new_empty(len(rows), n_bits // 64)
+        vectors = codebook.vocabulary_.words.vectors.to(points.device)
+        residuals = codebook.space_.enter(points).index_select(0, rows).float()
+        residuals -= vectors.index_select(0, words).float()
+        sides = (residuals @ self.normals.to(points.device) > 0).view(torch.int64)
+        # Eight bytes of 0 or 1, times this number, collect in the top byte.
+        packed = ((sides * 0x0102040810204080) >> 56).to(torch.uint8)
+        return packed.view(torch.int64)

@@ -1,0 +1,278 @@
+"""The inverted index."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from codebooklearn.bags import Bags, Chunk, as_bags
+from codebooklearn.codebooks.base import Codebook
+from codebooklearn.core.arrays import Array, Seed, as_generator, as_histograms, as_numpy
+from codebooklearn.core.checks import check_choice, check_integer, check_one_each
+from codebooklearn.core.errors import InputError
+from codebooklearn.core.estimator import Estimator
+from codebooklearn.core.memory import in_chunks, map_chunks
+from codebooklearn.core.progress import stage
+from codebooklearn.core.sparse import SparseRows
+from codebooklearn.matching.catalogue import Catalogue, Places
+from codebooklearn.matching.hamming import Signer
+from codebooklearn.matching.postings import Postings
+from codebooklearn.matching.segment import Id, as_ids
+from codebooklearn.matching.similarity import as_weights
+from codebooklearn.weights.learning import idf
+
+_ENTRIES_PER_BATCH = 2**25
+
+
+@dataclass(frozen=True)
+class Hits:
+    """Each field is indexed [query][rank], best first. A photo that shares no word is no hit."""
+
+    ids: list[list[Id]] = field(default_factory=list)
+    scores: list[list[float]] = field(default_factory=list)
+
+
+@dataclass(frozen=True, eq=False)
+class Queries:
+    """`is_own` marks the entries that the photo would have if indexed, as against extra words."""
+
+    postings: Postings
+    is_own: Tensor | None = None
+
+
+class InvertedIndex(Estimator):
+    """Finds the photos that share most with a query. Photos come and go without a rebuild.
+
+    It takes histograms or, given a fitted `codebook`, `Bags`. Nothing stored depends on the word
+    weights w, so each search may use others. With q and d normalised, a score is
+
+        intersection:  Σ w min(q, d) / Σ w q       cosine:  Σ w² q d / Σ w² q², at most 1
+
+    Parameters
+    ----------
+    score : "intersection" or "cosine".
+    weights : "idf", "equal", or a weight for each word.
+    n_bits : for bags, the length of each descriptor's Hamming code: 0, 64, 128, 192 or 256.
+    n_assignments : for bags, the words that each descriptor of a query is looked up in.
+
+    >>> index = InvertedIndex().add([[2, 0, 1], [0, 3, 1]], ids=["a", "b"])
+    >>> index.search([[0, 1, 0]]).ids
+    [['b']]
+    """
+
+    catalogue_: Catalogue
+
+    def __init__(
+        self,
+        codebook: Codebook | None = None,
+        *,
+        score: str = "intersection",
+        weights: str | Array = "idf",
+        n_bits: int = 128,
+        n_assignments: int = 3,
+        device: str = "auto",
+        random_state: Seed = 0,
+    ) -> None:
+        self.codebook = codebook
+        self.score = score
+        self.weights = weights
+        self.n_bits = n_bits
+        self.n_assignments = n_assignments
+        self.device = device
+        self.random_state = random_state
+
+    def check_settings(self) -> None:
+        check_choice("score", self.score, ["intersection", "cosine"])
+        check_integer("n_assignments", self.n_assignments, high=64)
+        if check_integer("n_bits", self.n_bits, 0, 256) % 64:
+            raise InputError(f"n_bits must be a multiple of 64, not {self.n_bits}")
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "catalogue_")
+
+    @property
+    def n_photos(self) -> int:
+        return len(self.catalogue_) if self.__sklearn_is_fitted__() else 0
+
+    @property
+    def ids(self) -> list[Id]:
+        """Every photo's id, in the order added."""
+        return self.catalogue_.ids_at(self.catalogue_.places) if self.n_photos else []
+
+    def add(self, X: Bags | Array, ids: Iterable[Id] | None = None) -> Self:
+        """Index more photos, under ids that are text or whole numbers; by default, numbers."""
+        self.check_settings()
+        given = self._checked(X)
+        first = getattr(self, "n_added_", 0)
+        names = as_ids(range(first, first + len(given)) if ids is None else ids)
+        check_one_each("ids", names, len(given))
+        catalogue = self.catalogue_ if self.__sklearn_is_fitted__() else self._start(given)
+        catalogue.check_new(names)
+        done = 0
+        for photos in self._batches(given):
+            catalogue = catalogue.with_photos(photos, names[done : done + len(photos)], isinstance(given, Bags))
+            done += len(photos)
+        self.catalogue_, self.n_added_ = catalogue.tidied(), first + done
+        return self
+
+    def remove(self, ids: Iterable[Id]) -> Self:
+        """Photos stop counting at once. Their entries stay on disk until `compact`."""
+        self._check_fitted()
+        self.catalogue_ = self.catalogue_.without(self.catalogue_.locate(as_ids(ids)))
+        return self
+
+    def compact(self) -> Self:
+        """Rewrite the index without its removed photos, as one segment."""
+        self._check_fitted()
+        self.catalogue_ = self.catalogue_.merged_from(0)
+        return self
+
+    def search(
+        self, X: Bags | Array, k: int = 10, *, weights: str | Array = None, exclude: Iterable[Any] | None = None
+    ) -> Hits:
+        """The best `k` photos for each query.
+
+        `exclude` holds ids to leave out of every answer, or a list of them for each query.
+        """
+        check_integer("k", k)
+        given = self._checked(X)
+        excluded = exclusions(exclude, len(given))
+        hits = Hits()
+        if not self.n_photos:
+            return Hits([[] for _ in excluded], [[] for _ in excluded])
+        for queries in self.queries(given):
+            for scores in self.scores(queries, weights):
+                places, best = self.best(scores, k, excluded[len(hits.ids)])
+                hits.ids.append(self.catalogue_.ids_at(places))
+                hits.scores.append(best.clip(max=1).tolist())
+        return hits
+
+    def queries(self, given: Bags | SparseRows) -> Iterator[Queries]:
+        """Queries in batches whose scores fit the memory budget."""
+        row_bytes = 16 * int(self.catalogue_.edges[-1])
+        for part in map_chunks(lambda rows: given[rows], len(given), row_bytes, self._device):
+            if isinstance(part, SparseRows):
+                yield self._normalised(Postings.plain(part))
+            else:
+                yield from (self._quantised(chunk, self.n_assignments) for chunk in part.chunks(self._device))
+
+    def scores(self, queries: Queries, weights: str | Array = None) -> Tensor:
+        """Each query's score at every place of the catalogue; zero for removed photos."""
+        catalogue, entries = self.catalogue_, queries.postings.entries
+        multiply = self.score_ == "cosine"
+        factors = self._word_weights(entries.columns, self.weights if weights is None else weights)
+        factors = factors ** (2 if multiply else 1)
+        own = factors * entries.values ** (2 if multiply else 1)
+        own = own if queries.is_own is None else own * queries.is_own
+        factors = (factors / entries.with_values(own).row_sums().clamp(min=1e-300)[entries.rows]).float()
+        agreement = self.signer_.agreement()
+        parts = [segment.scores(queries.postings, factors, agreement, multiply) for segment in catalogue.segments]
+        scores = torch.cat([factors.new_empty(len(entries), 0), *parts], dim=1)
+        return scores.index_fill_(1, torch.as_tensor(catalogue.removed, device=scores.device), 0)
+
+    def best(self, scores: Tensor, k: int, excluded: Sequence[Id] = ()) -> tuple[Places, NDArray[Any]]:
+        """The places and scores of one query's best photos. Ties go to the lowest id."""
+        if not (wanted := min(k + len(excluded), len(scores))):
+            return np.empty(0, np.int64), np.empty(0, np.float32)
+        # The best of a sample is a floor, above which few scores are left to rank.
+        sample = scores[:: max(1, len(scores) // (1024 * wanted))]
+        floor = max(float(sample.topk(wanted, sorted=False).values.min()), 1e-30)
+        places = np.flatnonzero(as_numpy(scores >= floor))
+        values = as_numpy(scores[torch.as_tensor(places, device=scores.device)])
+        if len(places) > wanted:
+            places, values = (part[values >= np.partition(values, -wanted)[-wanted]] for part in (places, values))
+        ids, left_out = self.catalogue_.ids_at(places), set(excluded)
+        order = sorted(
+            (rank for rank, name in enumerate(ids) if name not in left_out),
+            key=lambda rank: (-values[rank], isinstance(ids[rank], str), ids[rank]),
+        )[:k]
+        return places[order], values[order]
+
+    def _word_weights(self, words: Tensor, weights: str | Array) -> Tensor:
+        frequencies = self.catalogue_.frequencies
+        if not isinstance(weights, str):
+            given = as_weights(weights, len(frequencies), words.device)
+            return given[words % len(given)].double()
+        if check_choice("weights", weights, ["idf", "equal"]) == "idf":
+            return idf(frequencies[words], len(self.catalogue_))
+        return torch.ones_like(words, dtype=torch.float64)
+
+    def _checked(self, X: Bags | Array) -> Bags | SparseRows:
+        bags = as_bags(X)
+        if (bags is None) != (self.codebook is None):
+            raise InputError("an index takes histograms or, if it was given a fitted codebook, Bags")
+        if bags is not None:
+            if self.__sklearn_is_fitted__() and self._vocabulary() != self.vocabulary_:
+                raise InputError("the codebook has changed since photos were indexed with its words: start a new index")
+            if self.__sklearn_is_fitted__() and len({bags.frame_width, self.frame_width_} - {None}) > 1:
+                raise InputError(f"the index has positions of {self.frame_width_} columns and these bags {bags.frame_width}: give the same")
+            return bags
+        histograms = as_histograms(X, self._device)
+        if self.__sklearn_is_fitted__() and histograms.n_columns != len(self.catalogue_.frequencies):
+            raise InputError(
+                f"these histograms have {histograms.n_columns} words and the index has "
+                f"{len(self.catalogue_.frequencies)}: encode them with the index's own vocabulary"
+            )
+        return histograms
+
+    def _start(self, given: Bags | SparseRows) -> Catalogue:
+        """Fix what the stored entries depend on, so that later settings cannot disagree with it."""
+        if isinstance(given, SparseRows):
+            n_words, width, n_bits = given.n_columns, 1, 0
+        else:
+            assert self.codebook is not None
+            self.codebook._check_fitted()
+            n_words, width, n_bits = self.codebook.n_words_, self.codebook.n_features_in_, self.n_bits
+        self.frame_width_ = given.frame_width if isinstance(given, Bags) else None
+        self.score_, self.vocabulary_ = self.score, self._vocabulary()
+        self.signer_ = Signer.draw(width, n_bits, as_generator(self.random_state), self._device)
+        frequencies = torch.zeros(n_words, dtype=torch.int32, device=self._device)
+        return Catalogue((), np.empty(0, np.int64), frequencies)
+
+    def _vocabulary(self) -> str | None:
+        return None if self.codebook is None else self.codebook.vocabulary_.fingerprint
+
+    def _batches(self, given: Bags | SparseRows) -> Iterator[Postings]:
+        if isinstance(given, SparseRows):
+            size = int(_ENTRIES_PER_BATCH // max(given.mean_length, 1)) + 1
+            for start in range(0, len(given), size):
+                yield self._normalised(Postings.plain(given[start : start + size])).postings
+            return
+        held: list[Postings] = []
+        with stage("indexing", len(given)) as advance:
+            for chunk in given.chunks(self._device):
+                if sum(len(part.codes) for part in held) > _ENTRIES_PER_BATCH // 4:
+                    yield Postings.stack(held)
+                    held = []
+                held.append(self._quantised(chunk, 1).postings)
+                advance(len(chunk))
+        yield Postings.stack(held)
+
+    def _quantised(self, chunk: Chunk, n_assignments: int) -> Queries:
+        assert self.codebook is not None
+        return self._normalised(*self.signer_.postings(chunk, self.codebook, n_assignments))
+
+    def _normalised(self, postings: Postings, is_own: Tensor | None = None) -> Queries:
+        entries, order = postings.entries, 2 if self.score_ == "cosine" else 1
+
+        def scaled(rows: slice) -> Tensor:
+            part, first = entries[rows], int(entries.offsets[rows.start])
+            powers = part.values.double() ** order
+            if is_own is not None:
+                powers *= is_own[first : first + len(powers)]
+            return (part.values / (part.with_values(powers).row_sums() ** (1 / order))[part.rows]).float()
+
+        values = in_chunks(scaled, len(entries), 64 * entries.mean_length, entries.device)
+        return Queries(Postings(entries.with_values(values), postings.codes, postings.frames), is_own)
+
+
+def exclusions(exclude: Iterable[Any] | None, n_queries: int) -> list[list[Id]]:
+    """The ids to leave out for each query."""
+    if isinstance(exclude, list | tuple) and any(isinstance(item, list | tuple | set) for item in exclude):
+        check_one_each("lists of ids to exclude", exclude, n_queries)
+        return [as_ids(item) for item in exclude]
+    return [as_ids([] if exclude is None else exclude)] * n_queries

@@ -1,0 +1,96 @@
+"""A batch of indexed photos. It never changes, so it is written to disk once."""
+
+import json
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from numbers import Integral
+from os import PathLike
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from codebooklearn.core.errors import InputError
+from codebooklearn.core.sparse import SparseRows, offsets_of
+from codebooklearn.kernels.scan import scan
+from codebooklearn.matching.postings import Postings
+
+Id = str | int
+
+
+@dataclass(frozen=True, eq=False)
+class Segment:
+    ids: NDArray[np.uint8]  # a row of JSON for each photo, so that opening parses none of them
+    id_order: NDArray[np.int64]
+    words: Tensor  # those that occur, in order
+    lists: Postings  # a row for each of `words`
+    photos: Postings | None  # a row for each photo, kept where there is more than counts to keep
+    n_words: int
+    file: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @classmethod
+    def build(cls, photos: Postings, keys: NDArray[np.bytes_], per_descriptor: bool) -> Self:
+        of_all_words = photos.transposed()
+        entries = of_all_words.entries
+        words = entries.lengths.nonzero()[:, 0]
+        occurring = SparseRows(offsets_of(entries.lengths[words]), entries.columns, entries.values, len(photos))
+        lists = Postings(occurring, of_all_words.codes, of_all_words.frames)
+        ids = keys.view(np.uint8).reshape(len(keys), -1)
+        return cls(ids, keys.argsort(), words.int(), lists, photos if per_descriptor else None, len(entries))
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def keys(self) -> NDArray[np.bytes_]:
+        return self.ids.view(f"S{self.ids.shape[1]}")[:, 0]
+
+    def find(self, keys: NDArray[np.bytes_]) -> NDArray[np.int64]:
+        """The row of each key, or -1."""
+        places = np.searchsorted(self.keys, keys.astype(self.keys.dtype), sorter=self.id_order)
+        rows = self.id_order[places.clip(max=len(self) - 1)]
+        return np.where(self.keys[rows] == keys, rows, -1)
+
+    def photos_at(self, rows: NDArray[np.int64]) -> Postings:
+        chosen = torch.as_tensor(rows, device=self.words.device)
+        if self.photos is not None:
+            return self.photos[chosen]
+        is_chosen = torch.zeros(len(self), dtype=torch.bool, device=chosen.device).index_fill_(0, chosen, True)
+        entries = self.lists.entries.where(is_chosen[self.lists.entries.columns]).transposed[chosen]
+        return Postings.plain(SparseRows(entries.offsets, self.words[entries.columns], entries.values, self.n_words))
+
+    def scores(self, queries: Postings, weights: Tensor, agreement: Tensor, multiply: bool) -> Tensor:
+        """See `kernels.scan`."""
+        if not len(self.words):
+            return weights.new_zeros(len(queries), len(self))
+        wanted = queries.entries
+        places = torch.searchsorted(self.words, wanted.columns, out_int32=True).clamp_(max=len(self.words) - 1)
+        weights = weights * (self.words[places] == wanted.columns)
+        in_lists = SparseRows(wanted.offsets, places, wanted.values, len(self.words))
+        return scan(in_lists, queries.codes, weights, self.lists.entries, self.lists.codes, agreement, multiply)
+
+
+def as_id(value: Any) -> Id:
+    if isinstance(value, str | PathLike):
+        return str(value)
+    if isinstance(value, Integral):
+        return int(value)
+    raise InputError(f"an id must be text or a whole number, not {value!r}")
+
+
+def as_ids(values: Any) -> list[Id]:
+    if isinstance(values, str | PathLike | Integral):
+        return [as_id(values)]
+    return [as_id(value) for value in (values.tolist() if isinstance(values, np.ndarray | Tensor) else values)]
+
+
+def keys_of(ids: Sequence[Id]) -> NDArray[np.bytes_]:
+    return np.array([json.dumps(value) for value in ids], dtype=np.bytes_)
+
+
+def ids_of(keys: Any) -> list[Id]:
+    ids: list[Id] = json.loads(b"[" + b",".join(keys) + b"]")
+    return ids

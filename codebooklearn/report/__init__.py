@@ -1,0 +1,1 @@
+"""report.html, and its plots as functions for notebooks."""

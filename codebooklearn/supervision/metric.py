@@ -1,0 +1,73 @@
+"""Mahalanobis metrics from labelled patches. `labels` is patches x tags."""
+
+import torch
+from torch import Tensor
+
+from codebooklearn.core.memory import map_chunks
+from codebooklearn.core.sparse import SparseRows
+from codebooklearn.kernels.pool import pool
+
+SHRINKAGE = 0.1
+STRENGTH = 1.0
+WHITEN = 0.0
+
+
+def pair_scatter(points: Tensor, words: Tensor, labels: SparseRows, correlation: SparseRows | None) -> Tensor:
+    """Eq. 10: the mean of W(l_i, l_j) (x_i - x_j)(x_i - x_j)ᵀ over pairs in one word; Eq. 9 if W = I.
+
+    No pairs are needed. With Z a word's labels, h = Σz and S = ZᵀX, its sum is
+    2 [Σ_i (z_iᵀ W h) x_i x_iᵀ - Sᵀ W S], and its weights add up to hᵀ W h.
+    """
+    related = None if correlation is None else correlation.dense().double()
+    scatter = points.new_zeros(points.shape[1], points.shape[1], dtype=torch.float64)
+    total = scatter.new_zeros(())
+    labelled = labels.lengths.nonzero()[:, 0]
+    for members in labelled[words[labelled].argsort(stable=True)].split(torch.bincount(words[labelled]).tolist()):
+        if len(members) < 2:
+            continue
+        own = labels[members]
+        is_present = torch.bincount(own.columns, minlength=own.n_columns) > 0
+        Z, X = own.keep_columns(is_present).dense().double(), points[members].double()
+        X = X - X.mean(0)
+        ZW = Z if related is None else Z @ related[is_present][:, is_present]
+        partners = ZW @ Z.sum(0)
+        scatter += 2 * ((X.T * partners) @ X - (X.T @ ZW) @ (Z.T @ X))
+        total += partners.sum() - (ZW * Z).sum()  # a patch is no pair with itself
+    return scatter / total.clamp(min=1e-12)
+
+
+def within_word_metric(points: Tensor, words: Tensor, labels: SparseRows, correlation: SparseRows | None) -> Tensor:
+    """The paper's metric. Eq. 10 is a scatter, so it is inverted: co-labelled patches draw together."""
+    inverse = torch.linalg.inv(_shrunk(pair_scatter(points, words, labels, correlation)))
+    return torch.as_tensor((inverse + inverse.T) * len(inverse) / (2 * inverse.trace()))
+
+
+def between_class_metric(points: Tensor, labels: SparseRows, correlation: SparseRows | None) -> Tensor:
+    """I + B, where B = Σ⁻¹ (Σ_l m_l m_lᵀ) Σ⁻¹ stretches the directions in which tags' means differ.
+
+    B is scaled to add as much variance as the points have: tr(BΣ) = tr Σ.
+    """
+    mean = points.mean(0)
+    covariance = mean.new_zeros(len(mean), len(mean), dtype=torch.float64)
+    for centred in map_chunks(lambda rows: points[rows] - mean, len(points), 64 * len(mean), points.device):
+        covariance += centred.T @ centred / len(points)
+    covariance = _shrunk(covariance)
+
+    sums = pool(labels.transposed, points)
+    if correlation is not None:
+        sums = pool(correlation, sums)[:, :-1]
+    sums = sums[sums[:, -1] > 0].double()
+    identity = torch.eye(len(mean), dtype=torch.float64, device=points.device)
+    if len(sums) < 2:
+        return identity
+    means = sums[:, :-1] / sums[:, -1:]
+    directions = torch.linalg.solve(covariance, (means - means.mean(0)).T)
+    between = directions @ directions.T
+    added = (between * covariance).sum()
+    return torch.as_tensor(identity + STRENGTH * between * covariance.trace() / added) if added > 1e-12 else identity
+
+
+def _shrunk(scatter: Tensor) -> Tensor:
+    """Drawn towards a multiple of I, which also makes it invertible."""
+    identity = torch.eye(len(scatter), dtype=scatter.dtype, device=scatter.device)
+    return (1 - SHRINKAGE) * scatter + SHRINKAGE * (float(scatter.trace()) / len(scatter) or 1) * identity

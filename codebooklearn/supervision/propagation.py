@@ -1,0 +1,122 @@
+"""From a photo's tags to its patches: which of them show each tag?
+
+Both rules alternate between counting each tag's patches in each word, H, and relabelling patches
+from their word's row of HW, in which related tags support each other.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from codebooklearn.core.sparse import SparseRows, offsets_of
+from codebooklearn.kernels.matvec import matvec
+from codebooklearn.kernels.pool import pool
+
+_COMPETITION_ROUNDS = 10
+_PRIOR = 3  # pseudo-patches a word, which draw a rare tag's profile towards the average
+
+
+@dataclass(frozen=True, eq=False)
+class Supervisor:
+    """A rule, with the instance noise T of each tag or one for all, and the correlation W."""
+
+    rule: str
+    noise: Tensor
+    correlation: SparseRows | None
+    senses: dict[str, str | None]
+
+    def relabel(self, candidates: SparseRows, labels: Tensor, owners: Tensor, words: Tensor, n_words: int) -> tuple[Tensor, Tensor, Tensor]:
+        """New labels, which of them are key instances, and each word's affinity to each tag."""
+        propagation = Propagation(candidates, owners, words, n_words, self.correlation)
+        noise = self.noise.expand(candidates.n_columns)[candidates.columns]
+        if self.rule == "paper":
+            labels, affinity = propagation.select(labels, noise)
+            return labels, labels > 0, affinity
+        labels, affinity = propagation.compete()
+        return labels, (labels >= noise / 2) | propagation.is_best_of_bag(labels), affinity
+
+
+@dataclass(frozen=True, eq=False)
+class Propagation:
+    """Labels are a value for each entry of `candidates`, which is patches x tags."""
+
+    candidates: SparseRows
+    owners: Tensor
+    words: Tensor
+    n_words: int
+    correlation: SparseRows | None
+
+    def compete(self) -> tuple[Tensor, Tensor]:
+        """A photo's tags compete for each patch, by how likely each is to produce its word.
+
+        Gives each tag's share of each patch, and the words x tags table of P(word | tag) / P(word).
+        """
+        _, groups, repeats = (self.owners * self.n_words + self.words).unique(return_inverse=True, return_counts=True)
+        weights = repeats[groups].float().rsqrt()  # n repeats of a word in a photo count as √n
+        usage = SparseRows.from_entries(self.words * 0, self.words, (1, self.n_words), weights).dense().T
+        usage = (usage + 1e-6) / usage.sum()
+        prior, shares = _PRIOR * self.n_words, self.candidates.values
+        for _ in range(_COMPETITION_ROUNDS):
+            counts = self._counts(self._normalised(shares) * weights[self._patches])
+            affinity = (counts / usage + prior) / (counts.sum(0) + prior)
+            shares = affinity.take(self._cells)
+        return self._normalised(shares), affinity
+
+    def select(self, labels: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """One round of Eq. 13 to 15: keep the patches that score at least T times their bag's mean.
+
+        `noise` is each entry's T. Gives labels of 0 or 1, and the words x tags table of Eq. 14.
+        """
+        is_labelled = self.candidates.with_values(labels).row_sums() > 0
+        n_labelled = torch.bincount(self.words[is_labelled], minlength=self.n_words)
+        affinity = self._counts(labels) / n_labelled.clamp(min=1)[:, None]
+        scores = affinity.take(self._cells)
+        bags, members = self._bags
+        means = matvec(members, scores) / members.lengths
+        is_key = scores >= noise * means[bags] * (1 - 1e-5)
+        return (is_key | self.is_best_of_bag(scores)).float(), affinity
+
+    def is_best_of_bag(self, scores: Tensor) -> Tensor:
+        """Every tag of a photo keeps at least its best patch."""
+        bags, members = self._bags
+        return scores == torch.segment_reduce(scores[members.columns], "max", offsets=members.offsets)[bags]
+
+    def _normalised(self, shares: Tensor) -> Tensor:
+        return shares / self.candidates.with_values(shares).row_sums()[self._patches]
+
+    def _counts(self, labels: Tensor) -> Tensor:
+        """HW, of shape words x tags."""
+        cells, members = self._distinct_cells
+        counts = labels.new_zeros(self.n_words, self.candidates.n_columns).put_(cells, matvec(members, labels))
+        if self.correlation is None:
+            return counts
+        return pool(self.correlation, counts.T.contiguous())[:, :-1].T.contiguous()
+
+    @cached_property
+    def _patches(self) -> Tensor:
+        return self.candidates.rows
+
+    @cached_property
+    def _cells(self) -> Tensor:
+        return self.words[self._patches].long() * self.candidates.n_columns + self.candidates.columns
+
+    @cached_property
+    def _distinct_cells(self) -> tuple[Tensor, SparseRows]:
+        return _grouped(self._cells)
+
+    @cached_property
+    def _bags(self) -> tuple[Tensor, SparseRows]:
+        """Each entry's bag, which is a (photo, tag), and each bag's entries."""
+        keys = self.owners[self._patches] * self.candidates.n_columns + self.candidates.columns
+        distinct, members = _grouped(keys)
+        return torch.searchsorted(distinct, keys), members
+
+
+def _grouped(keys: Tensor) -> tuple[Tensor, SparseRows]:
+    """The distinct keys, and a row of ones at the places of each."""
+    ordered, places = keys.sort(stable=True)
+    distinct, counts = ordered.unique_consecutive(return_counts=True)
+    ones = torch.ones_like(places, dtype=torch.float32)
+    return distinct, SparseRows(offsets_of(counts), places.int(), ones, len(keys))

@@ -1,0 +1,1 @@
+# No estimator: ridge and kNN are compared on held-out photos.

@@ -1,0 +1,3 @@
+defaults:
+  - options
+  - experiment: null

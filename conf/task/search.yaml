@@ -1,0 +1,5 @@
+# @package _global_
+defaults:
+  - /schema@_here_: ImageSearch
+  - /features: keypoints
+  - /codebook: graph
