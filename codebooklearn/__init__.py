@@ -34,7 +34,9 @@ if TYPE_CHECKING:
     from codebooklearn.storage import editing as editing
     from codebooklearn.storage import load as load
     from codebooklearn.storage import save as save
-    from codebooklearn.supervision.codebook import WeaklySupervisedCodebook as WeaklySupervisedCodebook
+    from codebooklearn.supervision.codebook import (
+        WeaklySupervisedCodebook as WeaklySupervisedCodebook,
+    )
     from codebooklearn.supervision.wordnet import wordnet_similarity as wordnet_similarity
     from codebooklearn.weights.learning import CodewordWeights as CodewordWeights
     from codebooklearn.weights.learning import EqualWeights as EqualWeights

@@ -119,7 +119,9 @@ class Bags:
         if sizes is not None:
             check_one_each("sizes", sizes, len(arrays))
         bags = [
-            _bag_of(array, *(None if given is None else given[photo] for given in (positions, sizes)))
+            _bag_of(
+                array, *(None if given is None else given[photo] for given in (positions, sizes))
+            )
             for photo, array in enumerate(arrays)
         ]
         if len({bag.frames.shape[1] for bag in bags if len(bag)}) > 1:
@@ -221,7 +223,9 @@ def as_bags(given: Any) -> Bags | None:
 
 def require_bags(given: Any) -> Bags:
     if (bags := as_bags(given)) is None:
-        raise InputError(f"expected Bags, not {type(given).__name__}: use an extractor's transform, or Bags.from_arrays")
+        raise InputError(
+            f"expected Bags, not {type(given).__name__}: use an extractor's transform, or Bags.from_arrays"
+        )
     return bags
 
 

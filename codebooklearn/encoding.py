@@ -61,13 +61,17 @@ class BagOfWords(TransformerMixin, Estimator):  # type: ignore[misc]
         if self.codebook is not None:
             self.codebook.check_settings()
             if cells * (self.codebook.n_words or 1) > _MAX_COLUMNS:
-                raise InputError(f"{cells} cells of {self.codebook.n_words} words exceed 2^31 columns: lower levels or n_words")
+                raise InputError(
+                    f"{cells} cells of {self.codebook.n_words} words exceed 2^31 columns: lower levels or n_words"
+                )
 
     def fit(self, bags: Bags, y: object = None) -> Self:
         self.check_settings()
         codebook = KMeansCodebook(device=self.device) if self.codebook is None else self.codebook
         self.codebook_: Codebook = (
-            codebook if codebook.__sklearn_is_fitted__() else clone(codebook).fit(require_bags(bags), y)
+            codebook
+            if codebook.__sklearn_is_fitted__()
+            else clone(codebook).fit(require_bags(bags), y)
         )
         return self
 
@@ -85,7 +89,9 @@ class BagOfWords(TransformerMixin, Estimator):  # type: ignore[misc]
         with stage("encoding", n_photos) as advance:
             for bags in batches:
                 for chunk in bags.chunks(self._device):
-                    words = self.codebook_.assign(chunk.descriptors, min(self.n_assignments, self.codebook_.n_words_))
+                    words = self.codebook_.assign(
+                        chunk.descriptors, min(self.n_assignments, self.codebook_.n_words_)
+                    )
                     parts.append(self.pyramids(chunk, words))
                     advance(len(chunk))
         return SparseRows.stack(parts)
@@ -98,10 +104,13 @@ class BagOfWords(TransformerMixin, Estimator):  # type: ignore[misc]
         shape = (len(chunk), _cells_before(n_levels) * n_words)
         counts = SparseRows.from_entries(chunk.owners[:, None, None], columns, shape)
 
-        ends = torch.tensor([_cells_before(level + 1) * n_words for level in range(n_levels)], device=counts.device)
+        ends = torch.tensor(
+            [_cells_before(level + 1) * n_words for level in range(n_levels)], device=counts.device
+        )
         rows, levels = counts.rows, torch.bucketize(counts.columns, ends, right=True)
         level_weights = torch.tensor(
-            [2.0 ** (max(level - 1, 0) - self.levels) for level in range(n_levels)], device=counts.device
+            [2.0 ** (max(level - 1, 0) - self.levels) for level in range(n_levels)],
+            device=counts.device,
         )
         values = counts.values.float() ** self.power
         _, lengths = (rows * n_levels + levels).unique_consecutive(return_counts=True)

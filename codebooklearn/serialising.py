@@ -77,7 +77,10 @@ class Encoder:
         else:
             state = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         file = state.get("file", file)
-        return {"class": name, "state": {key: self.encode(item, file) for key, item in state.items()}}
+        return {
+            "class": name,
+            "state": {key: self.encode(item, file) for key, item in state.items()},
+        }
 
 
 class Decoder:
@@ -103,7 +106,9 @@ class Decoder:
                 return self._tensor(file, key).to(resolve_device(self.device))
             case {"module": name, "digest": digest}:
                 if self.module is None or weights_digest(self.module) != digest:
-                    raise ModelFileError(f"this model's features come from a {name}: pass the same one as module=")
+                    raise ModelFileError(
+                        f"this model's features come from a {name}: pass the same one as module="
+                    )
                 return self.module
             case {"class": name, "state": state}:
                 return self._decode_object(name, state)
@@ -111,7 +116,9 @@ class Decoder:
 
     def _decode_object(self, name: str, state: dict[str, Any]) -> Any:
         if (kind := _class_named(name)) is None:
-            raise ModelFileError(f"{self.folder} holds a {name!r}, which is not part of codebooklearn")
+            raise ModelFileError(
+                f"{self.folder} holds a {name!r}, which is not part of codebooklearn"
+            )
         decoded = {key: self.decode(item) for key, item in state.items()}
         if not issubclass(kind, Estimator):
             _check_file_name(decoded.get("file", "0" * 32))
@@ -122,7 +129,9 @@ class Decoder:
 
     def _tensor(self, file: str, key: str) -> torch.Tensor:
         if file not in self.files:
-            self.files[file] = safe_open(self.folder / f"{_check_file_name(file)}.safetensors", "pt")
+            self.files[file] = safe_open(
+                self.folder / f"{_check_file_name(file)}.safetensors", "pt"
+            )
         tensor: torch.Tensor = self.files[file].get_tensor(key)
         return tensor
 

@@ -37,7 +37,12 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     """
     folder = _model_folder(path)
     encoder = Encoder()
-    manifest = {"format": "codebooklearn", "version": FORMAT_VERSION, "revision": encoder.file, "model": encoder.encode(model)}
+    manifest = {
+        "format": "codebooklearn",
+        "version": FORMAT_VERSION,
+        "revision": encoder.file,
+        "model": encoder.encode(model),
+    }
     if folder.is_file():
         raise InputError(f"{folder} is a file, and a model is a folder: choose another path")
     folder.mkdir(parents=True, exist_ok=True)
@@ -46,7 +51,9 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
             revision = _read_manifest(folder)["revision"]
             origin, loaded = _origins.get(model, (None, None))
             if origin == folder.resolve() and loaded != revision:
-                raise ModelFileError(f"{folder} was saved by another program since it was loaded: load it again, or use codebooklearn.editing")
+                raise ModelFileError(
+                    f"{folder} was saved by another program since it was loaded: load it again, or use codebooklearn.editing"
+                )
         for name, tensors in encoder.files.items():
             if not (target := folder / f"{name}.safetensors").exists():
                 with replacing(target) as partial:
@@ -57,11 +64,15 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
             _origins[model] = (folder.resolve(), encoder.file)
         for file in folder.iterdir():
             if _OURS.fullmatch(file.name) and file.stem not in encoder.files:
-                with suppress(PermissionError):  # Windows keeps a mapped file; the next save tries again
+                with suppress(
+                    PermissionError
+                ):  # Windows keeps a mapped file; the next save tries again
                     file.unlink()
 
 
-def load(path: str | os.PathLike[str], device: str = "auto", module: torch.nn.Module | None = None) -> Any:
+def load(
+    path: str | os.PathLike[str], device: str = "auto", module: torch.nn.Module | None = None
+) -> Any:
     """The model in a saved folder or a run's folder. No code is run from the files.
 
     A model with `ModuleFeatures` needs the same torch `module` again, since code is not saved.
@@ -74,16 +85,27 @@ def load(path: str | os.PathLike[str], device: str = "auto", module: torch.nn.Mo
             model = Decoder(folder, device, module).decode(manifest["model"])
         except InputError:
             raise
-        except (OSError, SafetensorError, LookupError, TypeError, ValueError, AttributeError) as error:
+        except (
+            OSError,
+            SafetensorError,
+            LookupError,
+            TypeError,
+            ValueError,
+            AttributeError,
+        ) as error:
             if _read_manifest(folder)["revision"] != manifest["revision"]:
                 continue  # a save replaced it while it was being read
-            raise ModelFileError(f"the model in {folder} is damaged or incomplete ({error}): copy or train it again") from error
+            raise ModelFileError(
+                f"the model in {folder} is damaged or incomplete ({error}): copy or train it again"
+            ) from error
         _origins[model] = (folder.resolve(), manifest["revision"])
         return model
 
 
 @contextmanager
-def editing(path: str | os.PathLike[str], device: str = "auto", module: torch.nn.Module | None = None) -> Iterator[Any]:
+def editing(
+    path: str | os.PathLike[str], device: str = "auto", module: torch.nn.Module | None = None
+) -> Iterator[Any]:
     """Load a model, and save it at the end of the block. Other writers wait meanwhile."""
     folder = _model_folder(path)
     _read_manifest(folder)
@@ -130,12 +152,20 @@ def _lock(folder: Path) -> Any:
 def _read_manifest(folder: Path) -> dict[str, Any]:
     path = folder / MANIFEST
     if not path.is_file():
-        raise ModelFileError(f"{folder} is not a codebooklearn model: give the folder that train or save wrote")
+        raise ModelFileError(
+            f"{folder} is not a codebooklearn model: give the folder that train or save wrote"
+        )
     try:
         manifest = json.loads(path.read_bytes())
     except (ValueError, RecursionError):
-        raise ModelFileError(f"{path} is damaged or cut short: copy or train the model again") from None
-    if not isinstance(manifest, dict) or manifest.get("format") != "codebooklearn" or "revision" not in manifest:
+        raise ModelFileError(
+            f"{path} is damaged or cut short: copy or train the model again"
+        ) from None
+    if (
+        not isinstance(manifest, dict)
+        or manifest.get("format") != "codebooklearn"
+        or "revision" not in manifest
+    ):
         raise ModelFileError(f"{path} belongs to another program: choose another folder")
     if manifest.get("version") != FORMAT_VERSION:
         raise ModelFileError(

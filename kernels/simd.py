@@ -77,7 +77,11 @@ def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         loaded = builder.load(_address(context, builder, array, values, result.lanes), align=1)
-        return builder.zext(loaded, context.get_value_type(result)) if array.dtype == types.uint8 else loaded
+        return (
+            builder.zext(loaded, context.get_value_type(result))
+            if array.dtype == types.uint8
+            else loaded
+        )
 
     return result(array, types.intp, lanes), emit
 
@@ -94,7 +98,9 @@ def squares(_: Any, vector: Any) -> Any:
         wide = builder.sext(values[0], ir.VectorType(_INT32, vector.lanes))
         products, lanes = builder.mul(wide, wide), ir.VectorType(_INT32, result.lanes)
         even, odd = (lanes(list(range(first, vector.lanes, 2))) for first in (0, 1))
-        return builder.add(*(builder.shuffle_vector(products, products, half) for half in (even, odd)))
+        return builder.add(
+            *(builder.shuffle_vector(products, products, half) for half in (even, odd))
+        )
 
     return result(vector), emit
 

@@ -48,9 +48,13 @@ def launch(command: Command, words: list[str]) -> None:
         parsed = OverridesParser.create().parse_overrides(overrides)
         swept = [override for override in parsed if override.is_sweep_override()]
         if swept and not is_sweep:
-            raise InputError(f"{swept[0].input_line} gives several values: add --multirun, or write a list as [a,b]")
+            raise InputError(
+                f"{swept[0].input_line} gives several values: add --multirun, or write a list as [a,b]"
+            )
         firsts = [
-            f"{override.get_key_element()}={next(override.sweep_string_iterator())}" if override in swept else word
+            f"{override.get_key_element()}={next(override.sweep_string_iterator())}"
+            if override in swept
+            else word
             for override, word in zip(parsed, overrides, strict=True)
         ]
         settings = _compose(name, firsts) | texts
@@ -72,7 +76,10 @@ def store_schema(name: str, defaults: Settings) -> None:
 
 
 def keyword_defaults(function: Callable[..., Any]) -> Settings:
-    return {key: None if option.default is option.empty else option.default for key, option in _options(function).items()}
+    return {
+        key: None if option.default is option.empty else option.default
+        for key, option in _options(function).items()
+    }
 
 
 def _options(command: Command) -> dict[str, inspect.Parameter]:
@@ -85,7 +92,9 @@ def _set_texts_aside(command: Command, words: list[str]) -> tuple[Settings, list
     for word in words:
         key, equals, value = word.partition("=")
         if not equals:
-            raise InputError(f"expected key=value, not {word!r}: if it is part of a path, put the path in quotes")
+            raise InputError(
+                f"expected key=value, not {word!r}: if it is part of a path, put the path in quotes"
+            )
         if (option := _options(command).get(key)) and option.annotation in (Text, Text | None):
             if key in texts or not value:
                 raise InputError(f"{key}= must be given once, with a value")
@@ -105,9 +114,14 @@ def _register(command: Command, overrides: list[str]) -> str:
 
 def _compose(name: str, overrides: list[str]) -> Settings:
     """hydra's own errors run to many lines and name no near miss, so keys are checked here first."""
-    groups = {folder.name: sorted(file.stem for file in folder.glob("*.yaml")) for folder in _CONF.iterdir()}
+    groups = {
+        folder.name: sorted(file.stem for file in folder.glob("*.yaml"))
+        for folder in _CONF.iterdir()
+    }
     pairs = [word.split("=", 1) for word in overrides if not word.startswith("hydra")]
-    choices = [f"{key}={check_choice(key, value, groups[key])}" for key, value in pairs if groups.get(key)]
+    choices = [
+        f"{key}={check_choice(key, value, groups[key])}" for key, value in pairs if groups.get(key)
+    ]
     with hydra.initialize_config_module("codebooklearn.conf", version_base="1.3"):
         known = list(_keys(_plain(hydra.compose(name, choices))))
         for key, _ in pairs:
@@ -143,28 +157,46 @@ def _explaining_errors() -> Iterator[None]:
 def _call(command: Command, settings: Settings) -> None:
     for key, option in _options(command).items():
         if option.default is option.empty and settings[key] is None:
-            raise InputError(f"{command.__name__} needs {key}=...: see codebooklearn {command.__name__} --help")
+            raise InputError(
+                f"{command.__name__} needs {key}=...: see codebooklearn {command.__name__} --help"
+            )
         if option.annotation is bool and not isinstance(settings[key], bool):
             raise InputError(f"{key} must be true or false, not {settings[key]!r}")
     command(**settings)
 
 
-def _sweep(command: Command, name: str, overrides: list[str], output: str | None, texts: Settings) -> None:
+def _sweep(
+    command: Command, name: str, overrides: list[str], output: str | None, texts: Settings
+) -> None:
     """Hand over to hydra's sweeper and launcher. Each run gets a numbered folder in the output."""
     if output is None or name == "options":
         raise InputError("--multirun is for train and reproduce: leave it out")
     if sys.version_info >= (3, 14):
-        raise InputError("hydra cannot run --multirun on Python 3.14: use 3.13, or a loop in your shell")
+        raise InputError(
+            "hydra cannot run --multirun on Python 3.14: use 3.13, or a loop in your shell"
+        )
 
     def job(config: DictConfig) -> None:
         print(f"\n{' '.join(HydraConfig.get().overrides.task)}", flush=True)
         try:
-            _call(command, _plain(config) | texts | {"output": HydraConfig.get().runtime.output_dir})
+            _call(
+                command, _plain(config) | texts | {"output": HydraConfig.get().runtime.output_dir}
+            )
         except (InputError, OSError) as error:
             raise SystemExit(fail(error)) from None
 
-    quiet = ["hydra/job_logging=disabled", "hydra/hydra_logging=disabled", "hydra.output_subdir=null"]
-    arguments = ["codebooklearn", "--multirun", "hydra.sweep.dir=${oc.env:CODEBOOKLEARN_SWEEP}", *quiet, *overrides]
+    quiet = [
+        "hydra/job_logging=disabled",
+        "hydra/hydra_logging=disabled",
+        "hydra.output_subdir=null",
+    ]
+    arguments = [
+        "codebooklearn",
+        "--multirun",
+        "hydra.sweep.dir=${oc.env:CODEBOOKLEARN_SWEEP}",
+        *quiet,
+        *overrides,
+    ]
     folder = str(Path(output).expanduser())
     with patch.object(sys, "argv", arguments), patch.dict(os.environ, CODEBOOKLEARN_SWEEP=folder):
         hydra.main("pkg://codebooklearn.conf", name, version_base="1.3")(job)()

@@ -37,7 +37,13 @@ def demo(*, output: Text = Text("demo"), overwrite: bool = False, device: str = 
         save(model, run.folder / "model")
     settings = {"device": device, "codebook": {"n_words": 300}}
     run.finish(everything := metrics | results | {"seconds": seconds}, settings)
-    run.write("report.html", render("codebooklearn demo", [Section("About", _NOTICE), *draw(), *tasks.closing(everything, settings)]))
+    run.write(
+        "report.html",
+        render(
+            "codebooklearn demo",
+            [Section("About", _NOTICE), *draw(), *tasks.closing(everything, settings)],
+        ),
+    )
     note(f"wrote {run.folder / 'report.html'}. Next, try:")
     folder = shlex.quote(str(run.folder))
     note(f"  codebooklearn predict model={folder} data={folder}/test.csv")

@@ -96,7 +96,7 @@ Every constructor argument is a key, such as codebook.n_words=500 or levels=2.
         f"""usage: codebooklearn reproduce experiment=NAME [data=PATH] [key=value ...] [--cfg]
 
   experiment=NAME     Cai et al.: synthetic, graz, scene15, oxford, convergence
-                      Cao et al.: ukbench, tagged, regions, timing
+                      Cao et al.: ukbench, tagged, regions, localization, timing
   data=PATH           the data set, in its published layout
   output=PATH         gets metrics.json, config.yaml and report.html (default: reproduction)
   cache=PATH          keep descriptors there for later runs

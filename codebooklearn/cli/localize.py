@@ -19,7 +19,13 @@ _OVERLAY_SIDE = 1024
 
 
 def localize(
-    *, model: Text, data: Text, tags: Text | None = None, output: Text = Text("overlays"), overwrite: bool = False, device: str = "auto"
+    *,
+    model: Text,
+    data: Text,
+    tags: Text | None = None,
+    output: Text = Text("overlays"),
+    overwrite: bool = False,
+    device: str = "auto",
 ) -> None:
     photos, listed = read_optionally_tagged(data)
     localizer = open_model(model, TagLocalizer, device).set_params(skip_unreadable=False)
@@ -27,7 +33,9 @@ def localize(
     localizer.tag_numbers(asked)
     folder = Path(output).expanduser()
     if not overwrite and any(folder.glob("[0-9]*-*.jpg")):
-        raise InputError(f"{folder} holds overlays already: choose another output=, or add overwrite=true")
+        raise InputError(
+            f"{folder} holds overlays already: choose another output=, or add overwrite=true"
+        )
     folder.mkdir(parents=True, exist_ok=True)
 
     def rows() -> Iterator[list[Any]]:
@@ -47,10 +55,14 @@ def localize(
             for place, tag in enumerate(shown or rivals):
                 boxes = located.boxes(tag)
                 overlay = folder / f"{number:04}-{_safe(photo.stem)}-{place}-{_safe(tag)}.jpg"
-                Canvas(photo, _OVERLAY_SIDE).glow(located.mask(tag)).outline(boxes, RED).photo.save(overlay, quality=90)
+                Canvas(photo, _OVERLAY_SIDE).glow(located.mask(tag)).outline(boxes, RED).photo.save(
+                    overlay, quality=90
+                )
                 yield from ([photo, tag, *box, overlay, None] for box in boxes or [[None] * 4])
 
-    write_table(sys.stdout, ["path", "tag", "left", "top", "right", "bottom", "overlay", "problem"], rows())
+    write_table(
+        sys.stdout, ["path", "tag", "left", "top", "right", "bottom", "overlay", "problem"], rows()
+    )
 
 
 def _safe(name: str) -> str:

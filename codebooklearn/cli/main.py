@@ -33,7 +33,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def fail(error: BaseException) -> int:
-    reason = "out of memory: use fewer photos or words" if isinstance(error, MemoryError) else str(error)
+    reason = (
+        "out of memory: use fewer photos or words" if isinstance(error, MemoryError) else str(error)
+    )
     print("error:", " ".join(reason.splitlines()), file=sys.stderr)
     return 2
 

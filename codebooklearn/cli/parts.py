@@ -23,7 +23,10 @@ def register_parts(*preferred: Estimator) -> None:
 
 def register_estimator(estimator: Estimator, without: tuple[str, ...] = ()) -> None:
     defaults = estimator.get_params(deep=False).items()
-    store_schema(type(estimator).__name__, {key: value for key, value in defaults if key not in (*_SET_FOR_ALL, *without)})
+    store_schema(
+        type(estimator).__name__,
+        {key: value for key, value in defaults if key not in (*_SET_FOR_ALL, *without)},
+    )
 
 
 def build(node: Settings, **shared: Any) -> Any:

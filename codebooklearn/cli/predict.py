@@ -17,6 +17,8 @@ def predict(*, model: Text, data: Text, device: str = "auto") -> None:
     note_skipped(answers.problems)
     rows = (
         [photo, label, None if label is None else round(scores.max(), 4), answers.problems.get(row)]
-        for row, (photo, label, scores) in enumerate(zip(photos, answers.labels, answers.scores, strict=True))
+        for row, (photo, label, scores) in enumerate(
+            zip(photos, answers.labels, answers.scores, strict=True)
+        )
     )
     write_table(sys.stdout, ["path", "label", "score", "problem"], rows)

@@ -14,7 +14,16 @@ from codebooklearn.report import plots, tasks
 from codebooklearn.report.page import Picture, Section, Table, render
 
 EXPERIMENTS = {
+    "synthetic": "weighting",
+    "graz": "weighting",
     "scene15": "scenes",
+    "oxford": "instances",
+    "convergence": "weighting",
+    "ukbench": "instances",
+    "tagged": "tagging",
+    "regions": "masks",
+    "localization": "masks",
+    "timing": "tagging",
 }
 _HEADER = ["setting", "method", "ours", "paper"]
 
@@ -48,12 +57,28 @@ def reproduce(
     print(findings.differences)
 
     metrics["results"] = [
-        {"setting": key[0], "method": key[1], "mean": findings.mean(*key), "values": values, "paper": findings.paper.get(key)}
+        {
+            "setting": key[0],
+            "method": key[1],
+            "mean": findings.mean(*key),
+            "values": values,
+            "paper": findings.paper.get(key),
+        }
         for key, values in findings.values.items()
     ]
-    run.finish(metrics := metrics | {"seconds": seconds}, settings := {"data": data, "device": device} | node)
-    drawn = [Picture.of_plot(plots.curves(plot.series, plot.x_label, plot.y_label, plot.log), plot.caption) for plot in findings.curves]
-    results = Section("Results", findings.differences, tables=[Table(_HEADER, findings.rows())], plots=drawn)
+    run.finish(
+        metrics := metrics | {"seconds": seconds},
+        settings := {"data": data, "device": device} | node,
+    )
+    drawn = [
+        Picture.of_plot(
+            plots.curves(plot.series, plot.x_label, plot.y_label, plot.log), plot.caption
+        )
+        for plot in findings.curves
+    ]
+    results = Section(
+        "Results", findings.differences, tables=[Table(_HEADER, findings.rows())], plots=drawn
+    )
     run.write("report.html", render(findings.title, [results, *tasks.closing(metrics, settings)]))
     note(f"wrote {run.folder}")
 

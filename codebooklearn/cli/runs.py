@@ -20,8 +20,12 @@ class Run:
 
     def __init__(self, output: str, overwrite: bool, cache: str | None = None) -> None:
         self.folder = Path(output).expanduser()
-        if not overwrite and (found := [name for name in _RESULTS if (self.folder / name).exists()]):
-            raise InputError(f"{self.folder / found[0]} exists already: choose another output=, or add overwrite=true")
+        if not overwrite and (
+            found := [name for name in _RESULTS if (self.folder / name).exists()]
+        ):
+            raise InputError(
+                f"{self.folder / found[0]} exists already: choose another output=, or add overwrite=true"
+            )
         if self.folder.is_file():
             raise InputError(f"{self.folder} is a file: give a folder as output=")
         self._scratch = self.folder / ".descriptors"

@@ -29,7 +29,9 @@ def search(
     check_choice("format", format, ["table", "csv", "json"])
     photos = read_photos(data)
     with watching(quiet=True):
-        hits = open_model(model, ImageSearch, device).search(photos, k, [box] * len(photos), object=object)
+        hits = open_model(model, ImageSearch, device).search(
+            photos, k, [box] * len(photos), object=object
+        )
     note_skipped(hits.problems)
     answers = [
         {"query": str(photo), "problem": hits.problems.get(query), "hits": _hits_of(hits, query)}
@@ -41,7 +43,17 @@ def search(
     header, rows = ["query", "rank", "id", "score", "inliers", "match"], []
     for query, photo in enumerate(photos):
         found = _hits_of(hits, query)
-        rows += [[photo, rank, hit["id"], hit["score"], hit["inliers"], "yes" if hit["is_match"] else "no"] for rank, hit in enumerate(found, 1)]
+        rows += [
+            [
+                photo,
+                rank,
+                hit["id"],
+                hit["score"],
+                hit["inliers"],
+                "yes" if hit["is_match"] else "no",
+            ]
+            for rank, hit in enumerate(found, 1)
+        ]
         if not found:
             rows.append([photo, "", "", "", "", "unreadable" if query in hits.problems else "no"])
     if format == "csv":
@@ -57,7 +69,9 @@ def add(*, model: Text, data: Text, device: str = "auto") -> None:
         asked, collection.skip_unreadable = collection.skip_unreadable, True
         collection.add(photos).skip_unreadable = asked
     note_skipped(collection.skipped_)
-    print(f"added {len(photos) - len(collection.skipped_):,}; the index holds {collection.index_.n_photos:,}")
+    print(
+        f"added {len(photos) - len(collection.skipped_):,}; the index holds {collection.index_.n_photos:,}"
+    )
 
 
 def remove(*, model: Text, data: Text) -> None:
@@ -74,6 +88,12 @@ def remove(*, model: Text, data: Text) -> None:
 def _hits_of(hits: VerifiedHits, query: int) -> list[dict[str, Any]]:
     fields = (hits.ids[query], hits.scores[query], hits.is_match[query], hits.matches[query])
     return [
-        {"id": name, "score": round(score, 4), "is_match": is_match, "inliers": len(points), "matches": points.astype(float).round(1).tolist()}
+        {
+            "id": name,
+            "score": round(score, 4),
+            "is_match": is_match,
+            "inliers": len(points),
+            "matches": points.astype(float).round(1).tolist(),
+        }
         for name, score, is_match, points in zip(*fields, strict=True)
     ]

@@ -23,7 +23,9 @@ def watching(quiet: bool = False) -> Iterator[dict[str, float]]:
         if sys.stderr.isatty():
             from tqdm import tqdm
 
-            with tqdm(desc=name, total=total, leave=False, bar_format=None if total else "{desc}...") as bar:
+            with tqdm(
+                desc=name, total=total, leave=False, bar_format=None if total else "{desc}..."
+            ) as bar:
                 yield bar.update
         else:
             yield lambda steps: None
@@ -49,7 +51,9 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     lines = [[_printable(str(cell)) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
-        print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+        print(
+            "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip()
+        )
 
 
 def _printable(text: str) -> str:

@@ -32,7 +32,9 @@ def register_schemas(chosen: dict[str, str]) -> None:
     """The task decides the defaults of its parts, so it cannot be swept."""
     model = MODELS[check_choice("task", chosen.get("task", "classify"), MODELS)]()
     register_parts(model.default_features, model.default_codebook)
-    register_estimator(model, without=("features", "codebook", "weights", "classifier", "cache", "skip_unreadable"))
+    register_estimator(
+        model, without=("features", "codebook", "weights", "classifier", "cache", "skip_unreadable")
+    )
 
 
 def train(
@@ -47,9 +49,16 @@ def train(
     random_state: int = 0,
     **node: Any,
 ) -> None:
-    settings: Settings = {"data": data, "test": test, "device": device, "random_state": random_state} | node
+    settings: Settings = {
+        "data": data,
+        "test": test,
+        "device": device,
+        "random_state": random_state,
+    } | node
     run = Run(output, overwrite, cache)
-    model = build(node, device=device, random_state=random_state, cache=run.cache, skip_unreadable=True)
+    model = build(
+        node, device=device, random_state=random_state, cache=run.cache, skip_unreadable=True
+    )
     model.check_settings()
     metrics: Metrics = {"model": type(model).__name__, "device": str(resolve_device(device))}
     if test and not isinstance(model, ImageClassifier):
@@ -60,41 +69,69 @@ def train(
         with stage("saving"):
             save(model.set_params(cache=None, skip_unreadable=False), run.folder / "model")
         metrics |= {"n_photos": len(photos) - len(model.skipped_), **results, "seconds": seconds}
-        metrics["skipped"] = [{"path": str(photos[photo]), "reason": why} for photo, why in model.skipped_.items()]
+        metrics["skipped"] = [
+            {"path": str(photos[photo]), "reason": why} for photo, why in model.skipped_.items()
+        ]
         run.finish(metrics, settings)
         if report:
             with stage("report"):
                 sections = [*draw(), *tasks.closing(metrics, settings)]
-                run.write("report.html", render(f"{metrics['model']} on {absolute(data).name}", sections))
+                run.write(
+                    "report.html", render(f"{metrics['model']} on {absolute(data).name}", sections)
+                )
     note(f"wrote {run.folder}")
 
 
 def fit(model: Any, data: str, test: str | None = None) -> Trained:
     if isinstance(model, ImageClassifier):
         return _fit_classifier(model, data, test)
-    return _fit_search(model, data) if isinstance(model, ImageSearch) else _fit_localizer(model, data)
+    return (
+        _fit_search(model, data) if isinstance(model, ImageSearch) else _fit_localizer(model, data)
+    )
 
 
 def _fit_classifier(model: ImageClassifier, data: str, test: str | None) -> Trained:
     photos, labels = read_labelled(data)
     tested = read_labelled(test) if test else None
     model.fit(photos, labels)
-    metrics: Metrics = {"classes": model.classes_.tolist(), "n_words": model.encoder_.codebook_.n_words_}
+    metrics: Metrics = {
+        "classes": model.classes_.tolist(),
+        "n_words": model.encoder_.codebook_.n_words_,
+    }
     metrics["validation"] = model.validation_
     if model.validation_:
         print_table(
             ["weights", "classifier", "held-out accuracy", ""],
-            ([row["weights"], row["classifier"], f"{row['accuracy']:.1%}", "kept" * row["chosen"]] for row in model.validation_),
+            (
+                [
+                    row["weights"],
+                    row["classifier"],
+                    f"{row['accuracy']:.1%}",
+                    "kept" * row["chosen"],
+                ]
+                for row in model.validation_
+            ),
         )
-    judged = tasks.judge([photos[row] for row in model.held_out_], [labels[row] for row in model.held_out_], model.held_out_scores_, model.classes_)
+    judged = tasks.judge(
+        [photos[row] for row in model.held_out_],
+        [labels[row] for row in model.held_out_],
+        model.held_out_scores_,
+        model.classes_,
+    )
     if tested:
         answers = model.classify(tested[0])
         note_skipped(answers.problems)
         judged = tasks.judge(*tested, answers.scores, model.classes_)
-        metrics["test_accuracy"] = sum(row.label == row.guess for row in judged) / max(len(judged), 1)
+        metrics["test_accuracy"] = sum(row.label == row.guess for row in judged) / max(
+            len(judged), 1
+        )
         metrics["test_skipped"] = list(answers.problems.values())
         print(f"test accuracy: {metrics['test_accuracy']:.1%} of {len(judged):,} photos")
-    return photos, metrics, lambda: tasks.classification(model, photos, labels, judged, metrics.get("test_accuracy"))
+    return (
+        photos,
+        metrics,
+        lambda: tasks.classification(model, photos, labels, judged, metrics.get("test_accuracy")),
+    )
 
 
 def _fit_search(model: ImageSearch, data: str) -> Trained:
@@ -108,6 +145,12 @@ def _fit_search(model: ImageSearch, data: str) -> Trained:
 def _fit_localizer(model: TagLocalizer, data: str) -> Trained:
     photos, tags = read_tagged(data)
     model.fit(photos, tags)
-    print_table(["tag", "photos", "WordNet sense"], ([tag, count, model.senses_.get(tag) or ""] for tag, count in zip(model.tags_, model.tag_counts_, strict=True)))
+    print_table(
+        ["tag", "photos", "WordNet sense"],
+        (
+            [tag, count, model.senses_.get(tag) or ""]
+            for tag, count in zip(model.tags_, model.tag_counts_, strict=True)
+        ),
+    )
     metrics = {"n_words": model.codebook_.n_words_, "tags": model.tags_, "senses": model.senses_}
     return photos, metrics, lambda: tasks.localisation(model, photos, tags)

@@ -49,7 +49,9 @@ class Codebook(Estimator, ABC):
         check_integer("k", k)
         if (bags := as_bags(X)) is None:
             return like(self.assign(as_points(X, "descriptors", self._device), k).long(), X)
-        ids = torch.cat([self.assign(chunk.descriptors, k) for chunk in bags.chunks(self._device)]).long()
+        ids = torch.cat(
+            [self.assign(chunk.descriptors, k) for chunk in bags.chunks(self._device)]
+        ).long()
         return ids if bags.gives_tensors else as_numpy(ids)
 
     def assign(self, descriptors: Tensor, k: int = 1) -> Tensor:
@@ -58,11 +60,15 @@ class Codebook(Estimator, ABC):
         if not len(descriptors):
             return descriptors.new_empty((0, k), dtype=torch.int32)
         self._check_width(descriptors.shape[1])
-        return self.vocabulary_.search(self.space_.enter(descriptors), k, check_integer("paths", self.paths))[0]
+        return self.vocabulary_.search(
+            self.space_.enter(descriptors), k, check_integer("paths", self.paths)
+        )[0]
 
     def _size_for(self, n_descriptors: int) -> int:
         if not n_descriptors:
-            raise InputError("no photo has any features to learn words from: use larger photos with some texture")
+            raise InputError(
+                "no photo has any features to learn words from: use larger photos with some texture"
+            )
         return int(self.n_words or min(-(-n_descriptors // 64), 2**16))
 
 
@@ -95,7 +101,9 @@ class UnsupervisedCodebook(Codebook):
         with stage("codebook"):
             points, n_words = self._sample(X, rng)
             self.space_ = Space.around(points, self.metric)
-            self.vocabulary_ = self._learn(self.space_.enter(points), min(n_words, len(points)), rng)
+            self.vocabulary_ = self._learn(
+                self.space_.enter(points), min(n_words, len(points)), rng
+            )
         self.n_features_in_ = points.shape[1]
         if len(points) < n_words:
             warnings.warn(
@@ -109,7 +117,9 @@ class UnsupervisedCodebook(Codebook):
         """The training points, and the number of words wanted."""
         if (bags := as_bags(X)) is not None:
             n_words = self._size_for(int(bags.counts.sum()))
-            return bags.sample(n_words * self.samples_per_word, rng).whole(self._device).descriptors, n_words
+            return bags.sample(n_words * self.samples_per_word, rng).whole(
+                self._device
+            ).descriptors, n_words
         points = as_points(X, "descriptors", min_rows=1)
         n_words = self._size_for(len(points))
         return draw_points(points, n_words * self.samples_per_word, rng).to(self._device), n_words

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from codebooklearn.codebooks.space import draw_points, rounded_like
 from codebooklearn.core.memory import in_chunks
-from codebooklearn.kernels.beam import beam
 from codebooklearn.core.sparse import SparseRows, offsets_of
+from codebooklearn.kernels.beam import beam
 from codebooklearn.kernels.nearest import Words, nearest
 from codebooklearn.kernels.pool import pool
 from codebooklearn.kernels.shift import shift
@@ -30,7 +30,9 @@ class Neighbourhood(Protocol):
         """For each mode, its neighbours' weighted sum and, in a last column, their weight."""
 
 
-def climb(seeds: Tensor, neighbourhood: Neighbourhood, max_iter: int, tolerance: float) -> tuple[Tensor, Tensor, int]:
+def climb(
+    seeds: Tensor, neighbourhood: Neighbourhood, max_iter: int, tolerance: float
+) -> tuple[Tensor, Tensor, int]:
     """Move each seed to its neighbours' mean until it rests. Gives modes, masses and steps."""
     modes = seeds.to(torch.float32, copy=True)
     masses = modes.new_zeros(len(modes))
@@ -59,7 +61,14 @@ class WithinRadius:
 
     independent = True
 
-    def __init__(self, points: Tensor, weights: Tensor, bandwidth: float, gaussian: bool, rng: np.random.Generator) -> None:
+    def __init__(
+        self,
+        points: Tensor,
+        weights: Tensor,
+        bandwidth: float,
+        gaussian: bool,
+        rng: np.random.Generator,
+    ) -> None:
         self.radius = bandwidth * GAUSSIAN_REACH if gaussian else bandwidth
         self.falloff = min(0.5 / bandwidth**2, 1e30) if gaussian else 0.0
         n_cells = min(max(len(points) // _POINTS_PER_CELL, 1), math.isqrt(len(points)))
@@ -71,7 +80,9 @@ class WithinRadius:
         self.edges = offsets_of(torch.bincount(cells, minlength=n_cells)).tolist()
 
     def sums(self, modes: Tensor) -> Tensor:
-        return in_chunks(lambda rows: self._sums(modes[rows]), len(modes), 16 * len(self.centres), modes.device)
+        return in_chunks(
+            lambda rows: self._sums(modes[rows]), len(modes), 16 * len(self.centres), modes.device
+        )
 
     def _sums(self, modes: Tensor) -> Tensor:
         distances = _distances(modes, self.centres).square()
@@ -101,7 +112,9 @@ class NearestModes:
 
     independent = False
 
-    def __init__(self, points: Tensor, parents: Tensor | None = None, links: SparseRows | None = None) -> None:
+    def __init__(
+        self, points: Tensor, parents: Tensor | None = None, links: SparseRows | None = None
+    ) -> None:
         self.points, self.parents, self.links = points, parents, links
         self.k, self.variance = 1, 1.0
         self._shortlists, self._rounds = points.new_empty(0), 0
@@ -127,7 +140,13 @@ class NearestModes:
             self._shortlists, distances = self.search(modes, 2 * self.k)
             return self._shortlists[:, : self.k], distances[:, : self.k]
         words = Words(rounded_like(modes, self.points))
-        return beam(self.points, self._shortlists, SparseRows.identity(len(words), modes.device), words, self.k)
+        return beam(
+            self.points,
+            self._shortlists,
+            SparseRows.identity(len(words), modes.device),
+            words,
+            self.k,
+        )
 
 
 def _distances(left: Tensor, right: Tensor) -> Tensor:

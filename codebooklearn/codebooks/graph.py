@@ -82,7 +82,9 @@ class GraphCodebook(UnsupervisedCodebook):
         if self.radii is not None:
             radii = [check_positive("a radius", radius) for radius in np.ravel(self.radii).tolist()]
             if not radii or radii != sorted(radii, reverse=True):
-                raise InputError(f"radii must run from the largest to the smallest, not {self.radii!r}")
+                raise InputError(
+                    f"radii must run from the largest to the smallest, not {self.radii!r}"
+                )
 
     def _learn(self, points: Tensor, n_words: int, rng: np.random.Generator) -> Vocabulary:
         graph: Vocabulary | None = None
@@ -100,24 +102,34 @@ class GraphCodebook(UnsupervisedCodebook):
     def _plan(self, n_words: int) -> list[tuple[int, float | None]]:
         """Each layer's seeds, and its radius if one was given."""
         if self.radii is not None:
-            return [(n_words, radius / self.space_.scale) for radius in np.ravel(self.radii).tolist()]
+            return [
+                (n_words, radius / self.space_.scale) for radius in np.ravel(self.radii).tolist()
+            ]
         if self.n_layers is not None:
             return [(size, None) for size in layer_sizes(n_words, self.n_layers)]
         n_below = max(0, math.ceil(math.log(n_words / _EXACT_UP_TO, _BRANCHING)))
         return [(n_words // _BRANCHING**layer, None) for layer in range(n_below, -1, -1)]
 
-    def _uniform_modes(self, points: Tensor, seeds: Tensor, radius: float | None, rng: np.random.Generator) -> Tensor:
+    def _uniform_modes(
+        self, points: Tensor, seeds: Tensor, radius: float | None, rng: np.random.Generator
+    ) -> Tensor:
         radius = radius or float(NearestModes(points).search(seeds, 1)[1].median().sqrt())
         floats = points.float()
-        modes, _ = find_modes(floats, floats.new_ones(len(points)), seeds, radius, False, self.n_iterations, rng)
+        modes, _ = find_modes(
+            floats, floats.new_ones(len(points)), seeds, radius, False, self.n_iterations, rng
+        )
         return modes
 
-    def _competing_layer(self, above: Vocabulary | None, points: Tensor, seeds: Tensor) -> Vocabulary:
+    def _competing_layer(
+        self, above: Vocabulary | None, points: Tensor, seeds: Tensor
+    ) -> Vocabulary:
         neighbourhood = self._neighbourhood(above, points, seeds)
         modes = climb(seeds, neighbourhood, 1, tolerance=0)[0]
         spread = float(neighbourhood.search(modes, 1)[1].nan_to_num(posinf=0).mean())
         neighbourhood.k, neighbourhood.variance = _RIVALS, max(_VARIANCE * spread, 1e-30)
-        modes = climb(modes, neighbourhood, self.n_iterations, tolerance=1e-3 * math.sqrt(spread))[0]
+        modes = climb(modes, neighbourhood, self.n_iterations, tolerance=1e-3 * math.sqrt(spread))[
+            0
+        ]
 
         # Of two modes that met, the one with the lower id stays.
         words = rounded_like(modes, points)
@@ -126,18 +138,24 @@ class GraphCodebook(UnsupervisedCodebook):
         has_met = ((twins < ids) & (distances <= _MERGE * spread)).any(1)
         return self._extended(above, modes[~has_met], points, neighbourhood.parents)
 
-    def _neighbourhood(self, above: Vocabulary | None, points: Tensor, modes: Tensor, parents: Tensor | None = None) -> NearestModes:
+    def _neighbourhood(
+        self, above: Vocabulary | None, points: Tensor, modes: Tensor, parents: Tensor | None = None
+    ) -> NearestModes:
         """Lets points meet only the modes that lie near the same words of the layer above."""
         if above is None:
             return NearestModes(points)
         homes = above.search(rounded_like(modes, points), _SEED_PARENTS, self.paths)[0]
         children = torch.arange(len(modes), device=points.device)[:, None].expand_as(homes)
-        links = SparseRows.from_entries(homes[homes >= 0], children[homes >= 0], (len(above.words), len(modes)))
+        links = SparseRows.from_entries(
+            homes[homes >= 0], children[homes >= 0], (len(above.words), len(modes))
+        )
         if parents is None:
             parents = above.search(points, _TRAINING_PATHS, self.paths)[0]
         return NearestModes(points, parents, links)
 
-    def _extended(self, above: Vocabulary | None, modes: Tensor, points: Tensor, parents: Tensor | None = None) -> Vocabulary:
+    def _extended(
+        self, above: Vocabulary | None, modes: Tensor, points: Tensor, parents: Tensor | None = None
+    ) -> Vocabulary:
         """The graph with one more layer, linked by Eq. 7."""
         words = Words(rounded_like(modes, points))
         if above is None:
@@ -153,9 +171,16 @@ class GraphCodebook(UnsupervisedCodebook):
 
         # Besides, each word to its nearest parent, and each parent to its nearest word.
         homes = above.search(words.vectors, 1, self.paths)[0][:, 0]
-        pairs = [(strong.rows, strong.columns), (homes, torch.arange(len(words), device=points.device))]
+        pairs = [
+            (strong.rows, strong.columns),
+            (homes, torch.arange(len(words), device=points.device)),
+        ]
         childless = (torch.bincount(homes, minlength=shape[0]) == 0).nonzero()[:, 0]
         pairs.append((childless, nearest(above.words.vectors[childless], words, 1)[0][:, 0]))
-        rows, columns = (torch.cat([part.long() for part in side]) for side in zip(*pairs, strict=True))
+        rows, columns = (
+            torch.cat([part.long() for part in side]) for side in zip(*pairs, strict=True)
+        )
         links = SparseRows.from_entries(rows, columns, shape)
-        return Vocabulary((*above.layers, words), (*above.links, links.with_values(links.values.bool())))
+        return Vocabulary(
+            (*above.layers, words), (*above.links, links.with_values(links.values.bool()))
+        )

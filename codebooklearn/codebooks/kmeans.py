@@ -10,7 +10,6 @@ from codebooklearn.codebooks.base import UnsupervisedCodebook
 from codebooklearn.codebooks.space import rounded_like
 from codebooklearn.codebooks.vocabulary import Vocabulary, distinct_rows
 from codebooklearn.core.arrays import Array, Seed, as_numpy
-from codebooklearn.core.checks import check_integer
 from codebooklearn.core.errors import InputError
 from codebooklearn.kernels.nearest import Words
 

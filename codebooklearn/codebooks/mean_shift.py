@@ -13,7 +13,15 @@ from torch import Tensor
 from codebooklearn.codebooks.climbing import WithinRadius, climb
 from codebooklearn.codebooks.space import Space, draw_points
 from codebooklearn.codebooks.vocabulary import Vocabulary
-from codebooklearn.core.arrays import Array, Seed, as_generator, as_numpy, as_points, as_tensor, like
+from codebooklearn.core.arrays import (
+    Array,
+    Seed,
+    as_generator,
+    as_numpy,
+    as_points,
+    as_tensor,
+    like,
+)
 from codebooklearn.core.checks import check_choice, check_integer, check_positive
 from codebooklearn.core.errors import InputError
 from codebooklearn.core.estimator import Estimator
@@ -78,12 +86,22 @@ class MeanShift(ClusterMixin, Estimator):  # type: ignore[misc]
         else:
             bandwidth = check_positive("bandwidth", self.bandwidth) / space.scale
 
-        seeds = self._seeds(points[weights > 0] if sample_weight is not None else points, space, rng)
+        seeds = self._seeds(
+            points[weights > 0] if sample_weight is not None else points, space, rng
+        )
         modes, n_iter = find_modes(points, weights, seeds, bandwidth, gaussian, max_iter, rng)
         if n_iter == max_iter:
-            warnings.warn(f"some seeds still moved after {max_iter} steps: raise max_iter", ConvergenceWarning, stacklevel=2)
+            warnings.warn(
+                f"some seeds still moved after {max_iter} steps: raise max_iter",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
         self.space_, self.vocabulary_ = space, Vocabulary((Words(modes),))
-        self.bandwidth_, self.n_iter_, self.n_features_in_ = bandwidth * space.scale, n_iter, points.shape[1]
+        self.bandwidth_, self.n_iter_, self.n_features_in_ = (
+            bandwidth * space.scale,
+            n_iter,
+            points.shape[1],
+        )
         self.labels_ = as_numpy(self.vocabulary_.search(points, 1)[0][:, 0].long())
         return self
 
@@ -102,19 +120,29 @@ class MeanShift(ClusterMixin, Estimator):  # type: ignore[misc]
             return draw_points(points, check_integer("max_seeds", self.max_seeds), rng)
         seeds = as_points(self.seeds, "seeds", points.device, min_rows=1)
         if seeds.shape[1] != points.shape[1]:
-            raise InputError(f"seeds have width {seeds.shape[1]} and points {points.shape[1]}: make them equal")
+            raise InputError(
+                f"seeds have width {seeds.shape[1]} and points {points.shape[1]}: make them equal"
+            )
         return space.enter(seeds)
 
 
 def find_modes(
-    points: Tensor, weights: Tensor, seeds: Tensor, bandwidth: float, gaussian: bool, max_iter: int, rng: np.random.Generator
+    points: Tensor,
+    weights: Tensor,
+    seeds: Tensor,
+    bandwidth: float,
+    gaussian: bool,
+    max_iter: int,
+    rng: np.random.Generator,
 ) -> tuple[Tensor, int]:
     """The merged modes that the seeds climb to, heaviest first, and the number of steps."""
     bandwidth = min(max(bandwidth, 1e-15), 1e15)  # beyond these, float32 sees no difference
     neighbourhood = WithinRadius(points, weights, bandwidth, gaussian, rng)
     modes, masses, n_iter = climb(seeds, neighbourhood, max_iter, 1e-3 * bandwidth)
     if not masses.any():
-        raise InputError("no point is within the bandwidth of any seed: raise it, or give other seeds")
+        raise InputError(
+            "no point is within the bandwidth of any seed: raise it, or give other seeds"
+        )
     return _merge(modes[masses > 0], masses[masses > 0], bandwidth), n_iter
 
 
@@ -128,7 +156,9 @@ def _merge(modes: Tensor, masses: Tensor, radius: float) -> Tensor:
         pairs, is_within = radius_search(rest[:_MERGE_BLOCK], rest, radius)
         near = pairs.where(is_within)
         is_open = np.ones(len(rest), bool)
-        for place, neighbours in enumerate(np.split(as_numpy(near.columns), as_numpy(near.offsets)[1:-1])):
+        for place, neighbours in enumerate(
+            np.split(as_numpy(near.columns), as_numpy(near.offsets)[1:-1])
+        ):
             if is_open[place]:
                 kept.append(remaining[place])
                 is_open[neighbours] = is_open[place] = False
@@ -147,5 +177,7 @@ def _as_weights(sample_weight: Array, points: Tensor) -> Tensor:
         return points.new_ones(len(points))
     weights = as_tensor(sample_weight, "sample_weight", points.device).double()
     if weights.shape != (len(points),) or (weights < 0).any() or not weights.any():
-        raise InputError("sample_weight must give each point a weight of at least 0, and not all zero")
+        raise InputError(
+            "sample_weight must give each point a weight of at least 0, and not all zero"
+        )
     return (weights / weights.max()).float()

@@ -1,7 +1,7 @@
 """The coordinates in which distances are measured."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 import torch
@@ -88,10 +88,12 @@ def _are_bytes(points: Tensor) -> bool:
 def _factor(metric: Array, width: int, device: torch.device) -> Tensor:
     matrix = as_tensor(metric, "the metric", device).double()
     if matrix.shape != (width, width):
-        raise InputError(f"the metric must be {width} x {width}, not of shape {tuple(matrix.shape)}")
+        raise InputError(
+            f"the metric must be {width} x {width}, not of shape {tuple(matrix.shape)}"
+        )
     factor, failure = torch.linalg.cholesky_ex(matrix)
     if failure or (matrix - matrix.T).abs().max() > 1e-5 * matrix.abs().max():
         raise InputError(
             "the metric is not symmetric positive definite: give LᵀL, or add a little to its diagonal"
         )
-    return torch.as_tensor(factor)
+    return cast(Tensor, factor)

@@ -65,13 +65,17 @@ class VocabularyTree(UnsupervisedCodebook):
         return Vocabulary(tuple(layers), tuple(links[1:]))
 
 
-def _seed_children(points: Tensor, nodes: Tensor, size: int, rng: np.random.Generator) -> tuple[Tensor, SparseRows]:
+def _seed_children(
+    points: Tensor, nodes: Tensor, size: int, rng: np.random.Generator
+) -> tuple[Tensor, SparseRows]:
     """Up to `size` random points, dealt evenly among the nodes they lie in, and the links to them."""
     populations = torch.bincount(nodes)
     low, high = 0, size
     while low < high:  # the most children that every node with enough points can have
         middle = (low + high + 1) // 2
-        low, high = (middle, high) if populations.clamp(max=middle).sum() <= size else (low, middle - 1)
+        low, high = (
+            (middle, high) if populations.clamp(max=middle).sum() <= size else (low, middle - 1)
+        )
     n_children = populations.clamp(max=low)
     fullest = populations.argsort(descending=True, stable=True)[: size - int(n_children.sum())]
     n_children[fullest] += populations[fullest] > low

@@ -46,12 +46,16 @@ class Vocabulary:
         def descend(rows: slice) -> tuple[Tensor, Tensor]:
             top = converted.layers[0]
             ids, distances = nearest(points[rows], top, min(widths[0], len(top)))
-            for words, links, width in zip(converted.layers[1:], converted.links, widths[1:], strict=True):
+            for words, links, width in zip(
+                converted.layers[1:], converted.links, widths[1:], strict=True
+            ):
                 ids, distances = beam(points[rows], ids, links, words, width)
             spare = (0, k - ids.shape[1])
             return pad(ids, spare, value=-1), pad(distances, spare, value=torch.inf)
 
-        ids, distances = zip(*map_chunks(descend, len(points), 16 * max(widths), points.device), strict=True)
+        ids, distances = zip(
+            *map_chunks(descend, len(points), 16 * max(widths), points.device), strict=True
+        )
         return torch.cat(ids), torch.cat(distances)
 
     def _for(self, points: Tensor) -> "Vocabulary":
@@ -61,7 +65,9 @@ class Vocabulary:
             return self
         if kind not in self._copies:
             layers = tuple(Words(layer.vectors.to(*kind)) for layer in self.layers)
-            self._copies[kind] = Vocabulary(layers, tuple(links.to(points.device) for links in self.links))
+            self._copies[kind] = Vocabulary(
+                layers, tuple(links.to(points.device) for links in self.links)
+            )
         return self._copies[kind]
 
     @cached_property

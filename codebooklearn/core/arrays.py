@@ -134,7 +134,12 @@ def like(result: Tensor | SparseRows, given: Array) -> Array:
     shape = (len(result), result.n_columns)
     indices = torch.stack([result.rows, result.columns.long()])
     sparse = torch.sparse_coo_tensor(
-        indices, result.values, shape, device=given.device, is_coalesced=True, check_invariants=False
+        indices,
+        result.values,
+        shape,
+        device=given.device,
+        is_coalesced=True,
+        check_invariants=False,
     )
     return sparse.to_sparse(layout=given.layout)
 
@@ -155,6 +160,8 @@ def _check_matrix(shape: tuple[int, ...], name: str, min_rows: int) -> None:
     if len(shape) != 2:
         raise InputError(f"{name} must be a matrix, not of shape {shape}. Reshape your data to 2-D")
     if shape[1] == 0:
-        raise InputError(f"{name} have 0 feature(s) (shape={shape}) while a minimum of 1 is required.")
+        raise InputError(
+            f"{name} have 0 feature(s) (shape={shape}) while a minimum of 1 is required."
+        )
     if shape[0] < min_rows:
         raise InputError(f"got {shape[0]} {name}: give at least {min_rows}")

@@ -51,14 +51,13 @@ class HistogramEstimator(Estimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.positive_only = True
-        if tags.transformer_tags:
-            tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
     def _training_histograms(self, X: Array) -> SparseRows:
         return as_histograms(X, self._device, min_rows=1)
 
     def _new_histograms(self, X: Array) -> SparseRows:
+        self._check_fitted()
         histograms = as_histograms(X, self._device)
         self._check_width(histograms.n_columns)
         return histograms

@@ -26,13 +26,17 @@ class Setup:
     @property
     def data(self) -> Path:
         if self.source is None:
-            raise InputError("this experiment needs data=PATH: see docs/results.md for each data set")
+            raise InputError(
+                "this experiment needs data=PATH: see docs/results.md for each data set"
+            )
         return existing_path(self.source)
 
     def make(self, estimator: Part, seed: int = 0) -> Part:
         """A fresh copy on this device, with this seed."""
         names = estimator.get_params(deep=False)
-        copy: Part = clone(estimator).set_params(device=self.device, **({"random_state": seed} if "random_state" in names else {}))
+        copy: Part = clone(estimator).set_params(
+            device=self.device, **({"random_state": seed} if "random_state" in names else {})
+        )
         return copy
 
     def describe(self, features: Extractor, photos: Sequence[Path]) -> Bags:

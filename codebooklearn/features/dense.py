@@ -53,7 +53,11 @@ class DenseSIFT(Extractor):
     def check_settings(self) -> None:
         super().check_settings()
         sizes = self.patch_sizes
-        if np.ndim(sizes) != 1 or not len(sizes) or any(check_integer("a patch size", size, 4) % 4 for size in sizes):
+        if (
+            np.ndim(sizes) != 1
+            or not len(sizes)
+            or any(check_integer("a patch size", size, 4) % 4 for size in sizes)
+        ):
             raise InputError(f"patch_sizes must be a list of multiples of 4, not {sizes!r}")
         check_integer("step", self.step)
         check_positive("min_contrast", self.min_contrast)
@@ -62,7 +66,9 @@ class DenseSIFT(Extractor):
         height, width = pixels.shape[:2]
         sizes = tuple(int(size) for size in self.patch_sizes if size <= min(height, width))
         if not sizes:
-            nothing = torch.empty((0, 136 if self.colour else 128), dtype=torch.uint8, device=device)
+            nothing = torch.empty(
+                (0, 136 if self.colour else 128), dtype=torch.uint8, device=device
+            )
             return nothing, torch.empty((0, 4), device=device)
         grey = torch.as_tensor(grey_of(pixels).astype(np.float32), device=device)
         descriptors = torch.cat([sift(grey, size, self.step, self.min_contrast) for size in sizes])
@@ -74,7 +80,9 @@ class DenseSIFT(Extractor):
 
 
 @lru_cache(maxsize=32)
-def _grid(height: int, width: int, sizes: tuple[int, ...], step: int, device: torch.device) -> Tensor:
+def _grid(
+    height: int, width: int, sizes: tuple[int, ...], step: int, device: torch.device
+) -> Tensor:
     frames = []
     for size in sizes:
         ys, xs = (np.array(patch_corners(side, size, step)) + size / 2 for side in (height, width))
@@ -99,6 +107,10 @@ def _quarter_colours(pixels: Tensor, sizes: tuple[int, ...], step: int) -> Tenso
 @lru_cache(maxsize=256)
 def _halves(side: int, size: int, step: int, device: torch.device) -> Tensor:
     """The matrix that averages a halved side over the first and second half of each patch."""
-    starts = (np.array(patch_corners(side, size, step))[:, None] + [0, size // 2]).reshape(-1, 1) // 2
+    starts = (np.array(patch_corners(side, size, step))[:, None] + [0, size // 2]).reshape(
+        -1, 1
+    ) // 2
     offsets = np.arange((side + 1) // 2) - starts
-    return torch.tensor(((offsets >= 0) & (offsets < size // 4)) / (size // 4), dtype=torch.float32, device=device)
+    return torch.tensor(
+        ((offsets >= 0) & (offsets < size // 4)) / (size // 4), dtype=torch.float32, device=device
+    )

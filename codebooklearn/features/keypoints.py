@@ -25,7 +25,12 @@ class KeypointSIFT(Extractor):
     """
 
     def __init__(
-        self, max_keypoints: int = 2000, *, min_contrast: float = 0.01, max_side: int = 1024, device: str = "auto"
+        self,
+        max_keypoints: int = 2000,
+        *,
+        min_contrast: float = 0.01,
+        max_side: int = 1024,
+        device: str = "auto",
     ) -> None:
         self.max_keypoints = max_keypoints
         self.min_contrast = min_contrast
@@ -43,11 +48,18 @@ class KeypointSIFT(Extractor):
         n_candidates = int(2.5 * self.max_keypoints)
         detector = cv2.SIFT.create(n_candidates, 3, self.min_contrast, 10, 1.6, cv2.CV_8U, True)
         keypoints, descriptors = detector.detectAndCompute(grey_of(pixels), None)
-        found = np.array([(*point.pt, point.size, point.angle, point.response) for point in keypoints], np.float32).reshape(-1, 5)
+        found = np.array(
+            [(*point.pt, point.size, point.angle, point.response) for point in keypoints],
+            np.float32,
+        ).reshape(-1, 5)
         best = np.argsort(-found[:, 2] * found[:, 4], kind="stable")[: self.max_keypoints]
-        frames = found[best, :4] * np.float32([1, 1, _WIDTH_PER_SIZE, math.pi / 180]) + np.float32([0.5, 0.5, 0, 0])
+        frames = found[best, :4] * np.float32([1, 1, _WIDTH_PER_SIZE, math.pi / 180]) + np.float32(
+            [0.5, 0.5, 0, 0]
+        )
         histograms = descriptors[best] if keypoints else np.empty((0, 128), np.uint8)
-        roots = np.sqrt(histograms / np.maximum(histograms.sum(1, keepdims=True, dtype=np.float32), 1))
+        roots = np.sqrt(
+            histograms / np.maximum(histograms.sum(1, keepdims=True, dtype=np.float32), 1)
+        )
         as_bytes = np.minimum((512 * roots).round(), 255).astype(np.uint8)
         return torch.as_tensor(as_bytes, device=device), torch.as_tensor(frames, device=device)
 
@@ -58,7 +70,9 @@ class KorniaSIFT(Extractor):
     Its features differ from `KeypointSIFT`'s, so an index keeps to the one that it was built with.
     """
 
-    def __init__(self, max_keypoints: int = 2000, *, max_side: int = 1024, device: str = "auto") -> None:
+    def __init__(
+        self, max_keypoints: int = 2000, *, max_side: int = 1024, device: str = "auto"
+    ) -> None:
         self.max_keypoints = max_keypoints
         self.max_side = max_side
         self.device = device
@@ -72,11 +86,17 @@ class KorniaSIFT(Extractor):
         from kornia.feature import SIFTFeature, get_laf_center, get_laf_orientation, get_laf_scale
 
         grey = torch.as_tensor(grey_of(pixels), device=device)
-        if min(grey.shape) < 48 or grey.min() == grey.max():  # too small for kornia's pyramid, or blank
+        if (
+            min(grey.shape) < 48 or grey.min() == grey.max()
+        ):  # too small for kornia's pyramid, or blank
             return grey.new_empty((0, 128)), torch.empty((0, 4), device=device)
         detector = SIFTFeature(int(self.max_keypoints), rootsift=True, device=device)
         shapes, responses, descriptors = detector(grey[None, None] / 255)
         angles = -get_laf_orientation(shapes).deg2rad().flatten()  # kornia's turn the other way
-        frames = torch.column_stack([get_laf_center(shapes)[0] + 0.5, 2 * get_laf_scale(shapes).flatten(), angles])
+        frames = torch.column_stack(
+            [get_laf_center(shapes)[0] + 0.5, 2 * get_laf_scale(shapes).flatten(), angles]
+        )
         is_real = responses.flatten() > 0  # kornia pads to the number asked for
-        return (512 * descriptors[0, is_real]).round().clamp(0, 255).to(torch.uint8), frames[is_real]
+        return (512 * descriptors[0, is_real]).round().clamp(0, 255).to(torch.uint8), frames[
+            is_real
+        ]

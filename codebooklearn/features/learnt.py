@@ -30,7 +30,14 @@ class ModuleFeatures(Extractor):
     `stride` pixels, row by row. A module is code, so it is not saved: pass it to `load` again.
     """
 
-    def __init__(self, module: torch.nn.Module | None = None, *, stride: int = 16, max_side: int = 448, device: str = "auto") -> None:
+    def __init__(
+        self,
+        module: torch.nn.Module | None = None,
+        *,
+        stride: int = 16,
+        max_side: int = 448,
+        device: str = "auto",
+    ) -> None:
         self.module = module
         self.stride = stride
         self.max_side = max_side
@@ -57,7 +64,9 @@ class ModuleFeatures(Extractor):
 class DINOv2(Extractor):
     """Patch tokens of DINOv2 (Oquab et al. 2023), by name from huggingface.co or from a folder."""
 
-    def __init__(self, name: str = "facebook/dinov2-small", *, max_side: int = 336, device: str = "auto") -> None:
+    def __init__(
+        self, name: str = "facebook/dinov2-small", *, max_side: int = 336, device: str = "auto"
+    ) -> None:
         self.name = name
         self.max_side = max_side
         self.device = device
@@ -77,10 +86,16 @@ def _pretrained(name: str) -> Any:
     return Dinov2Model.from_pretrained(name, use_safetensors=True)
 
 
-def _run(module: torch.nn.Module, pixels: NDArray[np.uint8], stride: int, side: int, device: torch.device) -> tuple[Tensor, Tensor]:
+def _run(
+    module: torch.nn.Module, pixels: NDArray[np.uint8], stride: int, side: int, device: torch.device
+) -> tuple[Tensor, Tensor]:
     height, width = pixels.shape[:2]
-    rows, columns = (max(1, round(length * side / max(height, width) / stride)) for length in (height, width))
-    resized = Image.fromarray(pixels).resize((columns * stride, rows * stride), Image.Resampling.BICUBIC)
+    rows, columns = (
+        max(1, round(length * side / max(height, width) / stride)) for length in (height, width)
+    )
+    resized = Image.fromarray(pixels).resize(
+        (columns * stride, rows * stride), Image.Resampling.BICUBIC
+    )
     image = (np.asarray(resized) / 255 - _IMAGENET_MEAN) / _IMAGENET_SPREAD
     batch = torch.tensor(image, dtype=torch.float32, device=device).permute(2, 0, 1)[None]
     with _one_at_a_time, torch.no_grad():
@@ -99,7 +114,15 @@ def _run(module: torch.nn.Module, pixels: NDArray[np.uint8], stride: int, side: 
         descriptors = output[0, -rows * columns :]
     else:
         shape = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
-        raise InputError(f"the module gave {shape}: it must give a feature map, or a token for each patch of stride={stride}")
-    xs, ys = np.meshgrid((np.arange(columns) + 0.5) * width / columns, (np.arange(rows) + 0.5) * height / rows)
-    frames = np.stack(np.broadcast_arrays(xs, ys, math.sqrt(width * height / xs.size), 0), -1).reshape(-1, 4)
-    return normalize(descriptors.float()).contiguous(), torch.tensor(frames, dtype=torch.float32, device=device)
+        raise InputError(
+            f"the module gave {shape}: it must give a feature map, or a token for each patch of stride={stride}"
+        )
+    xs, ys = np.meshgrid(
+        (np.arange(columns) + 0.5) * width / columns, (np.arange(rows) + 0.5) * height / rows
+    )
+    frames = np.stack(
+        np.broadcast_arrays(xs, ys, math.sqrt(width * height / xs.size), 0), -1
+    ).reshape(-1, 4)
+    return normalize(descriptors.float()).contiguous(), torch.tensor(
+        frames, dtype=torch.float32, device=device
+    )

@@ -49,7 +49,9 @@ class Catalogue:
         keys, places = keys_of(ids), np.full(len(ids), -1)
         for first, segment in zip(self.edges, self.segments, strict=False):
             rows = segment.find(keys)
-            places = np.where((rows >= 0) & ~np.isin(first + rows, self.removed), first + rows, places)
+            places = np.where(
+                (rows >= 0) & ~np.isin(first + rows, self.removed), first + rows, places
+            )
         return places
 
     def locate(self, ids: Sequence[Id]) -> Places:
@@ -57,25 +59,34 @@ class Catalogue:
         check_distinct(ids)
         places = self.find(ids)
         if (places < 0).any():
-            raise InputError(f"{ids[places.argmin()]!r} is not in the index: give an id as it was added")
+            raise InputError(
+                f"{ids[places.argmin()]!r} is not in the index: give an id as it was added"
+            )
         return places
 
     def check_new(self, ids: Sequence[Id]) -> None:
         check_distinct(ids)
         if ((places := self.find(ids)) >= 0).any():
-            raise InputError(f"{ids[places.argmax()]!r} is already in the index: remove it first, or use another id")
+            raise InputError(
+                f"{ids[places.argmax()]!r} is already in the index: remove it first, or use another id"
+            )
 
     def ids_at(self, places: Places) -> list[Id]:
         owners = np.searchsorted(self.edges, places, side="right") - 1
         keys = np.empty(len(places), object)
         for owner in np.unique(owners):
-            keys[owners == owner] = self.segments[owner].keys[places[owners == owner] - self.edges[owner]]
+            keys[owners == owner] = self.segments[owner].keys[
+                places[owners == owner] - self.edges[owner]
+            ]
         return ids_of(keys)
 
     def photos_at(self, places: Places) -> Postings:
         """The entries of one or more photos, in the order asked."""
         owners = np.searchsorted(self.edges, places, side="right") - 1
-        parts = [self.segments[owner].photos_at(places[owners == owner] - self.edges[owner]) for owner in np.unique(owners)]
+        parts = [
+            self.segments[owner].photos_at(places[owners == owner] - self.edges[owner])
+            for owner in np.unique(owners)
+        ]
         if len(parts) == 1:
             return parts[0]
         order = np.argsort(owners, kind="stable").argsort()
@@ -97,12 +108,18 @@ class Catalogue:
     def tidied(self) -> Self:
         """With the latest segments merged if they are many and small, which takes bounded time."""
         is_small = [len(segment.lists.codes) < _SMALL for segment in self.segments[-_MERGE_RUN:]]
-        return self.merged_from(len(self.segments) - _MERGE_RUN) if sum(is_small) == _MERGE_RUN else self
+        return (
+            self.merged_from(len(self.segments) - _MERGE_RUN)
+            if sum(is_small) == _MERGE_RUN
+            else self
+        )
 
     def merged_from(self, first: int) -> Self:
         """With the segments from this one on rebuilt, and their removed photos gone for good."""
         boundary = self.edges[first]
-        earlier = type(self)(self.segments[:first], self.removed[self.removed < boundary], self.frequencies)
+        earlier = type(self)(
+            self.segments[:first], self.removed[self.removed < boundary], self.frequencies
+        )
         places = np.setdiff1d(np.arange(boundary, self.edges[-1]), self.removed)
         if not len(places):
             return earlier
@@ -117,4 +134,6 @@ class Catalogue:
 
 def check_distinct(ids: Sequence[Id]) -> None:
     if len(set(ids)) < len(ids):
-        raise InputError(f"the id {Counter(ids).most_common(1)[0][0]!r} is repeated: give each once")
+        raise InputError(
+            f"the id {Counter(ids).most_common(1)[0][0]!r} is repeated: give each once"
+        )

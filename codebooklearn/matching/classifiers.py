@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
-from sklearn.utils import Tags
 from torch import Tensor
 from torch.nn.functional import one_hot
 
@@ -34,11 +33,6 @@ class IntersectionClassifier(ClassifierMixin, HistogramEstimator, ABC):  # type:
 
     @abstractmethod
     def _score(self, similarities: Tensor) -> Tensor: ...
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.poor_score = True  # on scikit-learn's blobs, which are no histograms
-        return tags
 
     def fit(self, X: Array, y: Array) -> Self:
         histograms = self._training_histograms(X)
@@ -69,7 +63,9 @@ class IntersectionClassifier(ClassifierMixin, HistogramEstimator, ABC):  # type:
     def _class_scores(self, X: Array) -> Tensor:
         return self._over_similarities(self._new_histograms(X), lambda block, _: self._score(block))
 
-    def _over_similarities(self, histograms: SparseRows, reduce: Callable[[Tensor, slice], Tensor]) -> Tensor:
+    def _over_similarities(
+        self, histograms: SparseRows, reduce: Callable[[Tensor, slice], Tensor]
+    ) -> Tensor:
         references = self.references_.to(histograms.device)
         return in_chunks(
             lambda rows: reduce(intersection(histograms[rows], references), rows),
@@ -96,7 +92,12 @@ class IntersectionKNN(IntersectionClassifier):
     """
 
     def __init__(
-        self, n_neighbors: int = 15, *, voting: str = "rank", hubness: float = 0.6, device: str = "auto"
+        self,
+        n_neighbors: int = 15,
+        *,
+        voting: str = "rank",
+        hubness: float = 0.6,
+        device: str = "auto",
     ) -> None:
         self.n_neighbors = n_neighbors
         self.voting = voting
@@ -142,7 +143,12 @@ class IntersectionRidge(IntersectionClassifier):
     """
 
     def __init__(
-        self, alpha: float = 0.1, *, n_landmarks: int = 5000, device: str = "auto", random_state: Seed = 0
+        self,
+        alpha: float = 0.1,
+        *,
+        n_landmarks: int = 5000,
+        device: str = "auto",
+        random_state: Seed = 0,
     ) -> None:
         self.alpha = alpha
         self.n_landmarks = n_landmarks
@@ -191,7 +197,10 @@ def _normal_equations(
     system.diagonal().add_(1e-4)  # repeated photos make Kₘₘ singular
     right_side = targets.new_zeros(len(landmarks), targets.shape[1])
     blocks = map_chunks(
-        lambda rows: (kernel(histograms[rows]), targets[rows]), len(histograms), 16 * len(landmarks), landmarks.device
+        lambda rows: (kernel(histograms[rows]), targets[rows]),
+        len(histograms),
+        16 * len(landmarks),
+        landmarks.device,
     )
     for block, block_targets in blocks:
         system.addmm_(block.T, block)

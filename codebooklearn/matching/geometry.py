@@ -14,7 +14,10 @@ from codebooklearn.kernels.scan import hamming
 from codebooklearn.matching.postings import Postings
 
 _MOST_MATCHES, _MOST_PROPOSALS = 400, 24
-_ROUGH, _FINE = 0.08, 0.02  # how far a match may land from its place, as a share of the query's extent
+_ROUGH, _FINE = (
+    0.08,
+    0.02,
+)  # how far a match may land from its place, as a share of the query's extent
 _TURN = 0.6  # how far its turn and zoom, as a complex ratio to the proposal's, may be from 1
 _DIFFERING_BITS = 0.32  # the share up to which two codes are a match
 
@@ -40,7 +43,7 @@ def verify(query: Postings, candidates: Postings) -> Verified:
 
     # As complex numbers, a similarity is z → a z + b, and a is the ratio of two frames.
     target, source = (torch.complex(frames[:, 0], frames[:, 1]) for frames in (ours, theirs))
-    ratios = torch.polar(ours[:, 2] / theirs[:, 2], ours[:, 3] - theirs[:, 3])
+    ratios = torch.complex((ours[:, 2] / theirs[:, 2]).log(), ours[:, 3] - theirs[:, 3]).exp()
 
     def agree(proposals: Tensor, matches: Tensor, reach: float) -> Tensor:
         a, change = ratios[proposals], ratios[matches] / ratios[proposals]
@@ -50,7 +53,9 @@ def verify(query: Postings, candidates: Postings) -> Verified:
 
     proposers, proposals = expand_runs(offsets[:-1], offsets.diff().clamp(max=_MOST_PROPOSALS))
     trials, matches = expand_runs(offsets[proposers], offsets.diff()[proposers])
-    support = torch.bincount(trials[agree(proposals[trials], matches, _ROUGH * extent)], minlength=len(proposals))
+    support = torch.bincount(
+        trials[agree(proposals[trials], matches, _ROUGH * extent)], minlength=len(proposals)
+    )
     ranked = support.argsort(descending=True, stable=True)
     ranked = ranked[proposers[ranked].argsort(stable=True)]
     best = proposals[ranked[torch.searchsorted(proposers, owners)]]
@@ -68,14 +73,20 @@ def verify(query: Postings, candidates: Postings) -> Verified:
     for frames in (ours, theirs):
         inliers = inliers[_first_at_each_place(owners[inliers], frames[inliers])]
     counts = torch.bincount(owners[inliers], minlength=len(candidates))
-    return Verified(offsets_of(counts), torch.column_stack([ours[inliers, :2], theirs[inliers, :2]]), affines.float())
+    return Verified(
+        offsets_of(counts),
+        torch.column_stack([ours[inliers, :2], theirs[inliers, :2]]),
+        affines.float(),
+    )
 
 
 def _matches(query: Postings, candidates: Postings) -> tuple[Tensor, Tensor, Tensor]:
     """Pairs in one word with near codes, best first: each one's candidate and both frames."""
     words, by_word = query.entries.columns.sort(stable=True)
     edges = offsets_of(torch.bincount(words, minlength=query.entries.n_columns))
-    starts, lengths = (part.index_select(0, candidates.entries.columns) for part in (edges, edges.diff()))
+    starts, lengths = (
+        part.index_select(0, candidates.entries.columns) for part in (edges, edges.diff())
+    )
     shared = lengths.nonzero()[:, 0]
     runs, places = expand_runs(starts[shared], lengths[shared])
     ours, theirs = by_word[places], shared[runs]
@@ -90,9 +101,12 @@ def _matches(query: Postings, candidates: Postings) -> tuple[Tensor, Tensor, Ten
 
 def _fit_affines(sources: Tensor, targets: Tensor, offsets: Tensor) -> Tensor:
     """Least squares within each run of rows; a zero row of `sources` does not count."""
-    moments = sum_runs(sources[:, :, None] * torch.column_stack([sources, targets])[:, None, :], offsets)
+    moments = sum_runs(
+        sources[:, :, None] * torch.column_stack([sources, targets])[:, None, :], offsets
+    )
     steadying = 1e-6 * torch.eye(3, dtype=moments.dtype, device=moments.device)
-    return torch.as_tensor(torch.linalg.solve_ex(moments[:, :, :3] + steadying, moments[:, :, 3:]).result)
+    affines: Tensor = torch.linalg.solve_ex(moments[:, :, :3] + steadying, moments[:, :, 3:]).result
+    return affines
 
 
 def _first_at_each_place(owners: Tensor, frames: Tensor) -> Tensor:

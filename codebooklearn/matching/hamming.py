@@ -35,7 +35,9 @@ class Signer:
         share = torch.arange(n_bits + 1, device=self.normals.device) / max(n_bits, 1)
         return (1 - 2 * share) ** 2 * (share <= _REACH)
 
-    def postings(self, chunk: Chunk, codebook: Codebook, n_assignments: int) -> tuple[Postings, Tensor]:
+    def postings(
+        self, chunk: Chunk, codebook: Codebook, n_assignments: int
+    ) -> tuple[Postings, Tensor]:
         """An entry for each descriptor's nearest words, and which entries are of the very nearest."""
         words = codebook.assign(chunk.descriptors, min(n_assignments, codebook.n_words_))
         descriptors, ranks = (words >= 0).nonzero(as_tuple=True)
@@ -44,7 +46,9 @@ class Signer:
         _, groups, repeats = keys.unique(return_inverse=True, return_counts=True)
         values = repeats[groups].float() ** -_BURST_DAMPING
         offsets = offsets_of(torch.bincount(chunk.owners[descriptors], minlength=len(chunk)))
-        entries = SparseRows(offsets, words[descriptors, ranks], values[descriptors], codebook.n_words_)
+        entries = SparseRows(
+            offsets, words[descriptors, ranks], values[descriptors], codebook.n_words_
+        )
         codes = self._codes(chunk.descriptors, descriptors, entries.columns, codebook)
         return Postings(entries, codes, chunk.frames[descriptors]), ranks == 0
 

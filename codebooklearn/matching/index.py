@@ -114,7 +114,9 @@ class InvertedIndex(Estimator):
         catalogue.check_new(names)
         done = 0
         for photos in self._batches(given):
-            catalogue = catalogue.with_photos(photos, names[done : done + len(photos)], isinstance(given, Bags))
+            catalogue = catalogue.with_photos(
+                photos, names[done : done + len(photos)], isinstance(given, Bags)
+            )
             done += len(photos)
         self.catalogue_, self.n_added_ = catalogue.tidied(), first + done
         return self
@@ -132,7 +134,12 @@ class InvertedIndex(Estimator):
         return self
 
     def search(
-        self, X: Bags | Array, k: int = 10, *, weights: str | Array = None, exclude: Iterable[Any] | None = None
+        self,
+        X: Bags | Array,
+        k: int = 10,
+        *,
+        weights: str | Array = None,
+        exclude: Iterable[Any] | None = None,
     ) -> Hits:
         """The best `k` photos for each query.
 
@@ -158,7 +165,10 @@ class InvertedIndex(Estimator):
             if isinstance(part, SparseRows):
                 yield self._normalised(Postings.plain(part))
             else:
-                yield from (self._quantised(chunk, self.n_assignments) for chunk in part.chunks(self._device))
+                yield from (
+                    self._quantised(chunk, self.n_assignments)
+                    for chunk in part.chunks(self._device)
+                )
 
     def scores(self, queries: Queries, weights: str | Array = None) -> Tensor:
         """Each query's score at every place of the catalogue; zero for removed photos."""
@@ -168,13 +178,20 @@ class InvertedIndex(Estimator):
         factors = factors ** (2 if multiply else 1)
         own = factors * entries.values ** (2 if multiply else 1)
         own = own if queries.is_own is None else own * queries.is_own
-        factors = (factors / entries.with_values(own).row_sums().clamp(min=1e-300)[entries.rows]).float()
+        factors = (
+            factors / entries.with_values(own).row_sums().clamp(min=1e-300)[entries.rows]
+        ).float()
         agreement = self.signer_.agreement()
-        parts = [segment.scores(queries.postings, factors, agreement, multiply) for segment in catalogue.segments]
+        parts = [
+            segment.scores(queries.postings, factors, agreement, multiply)
+            for segment in catalogue.segments
+        ]
         scores = torch.cat([factors.new_empty(len(entries), 0), *parts], dim=1)
         return scores.index_fill_(1, torch.as_tensor(catalogue.removed, device=scores.device), 0)
 
-    def best(self, scores: Tensor, k: int, excluded: Sequence[Id] = ()) -> tuple[Places, NDArray[Any]]:
+    def best(
+        self, scores: Tensor, k: int, excluded: Sequence[Id] = ()
+    ) -> tuple[Places, NDArray[Any]]:
         """The places and scores of one query's best photos. Ties go to the lowest id."""
         if not (wanted := min(k + len(excluded), len(scores))):
             return np.empty(0, np.int64), np.empty(0, np.float32)
@@ -184,7 +201,9 @@ class InvertedIndex(Estimator):
         places = np.flatnonzero(as_numpy(scores >= floor))
         values = as_numpy(scores[torch.as_tensor(places, device=scores.device)])
         if len(places) > wanted:
-            places, values = (part[values >= np.partition(values, -wanted)[-wanted]] for part in (places, values))
+            places, values = (
+                part[values >= np.partition(values, -wanted)[-wanted]] for part in (places, values)
+            )
         ids, left_out = self.catalogue_.ids_at(places), set(excluded)
         order = sorted(
             (rank for rank, name in enumerate(ids) if name not in left_out),
@@ -204,15 +223,26 @@ class InvertedIndex(Estimator):
     def _checked(self, X: Bags | Array) -> Bags | SparseRows:
         bags = as_bags(X)
         if (bags is None) != (self.codebook is None):
-            raise InputError("an index takes histograms or, if it was given a fitted codebook, Bags")
+            raise InputError(
+                "an index takes histograms or, if it was given a fitted codebook, Bags"
+            )
         if bags is not None:
             if self.__sklearn_is_fitted__() and self._vocabulary() != self.vocabulary_:
-                raise InputError("the codebook has changed since photos were indexed with its words: start a new index")
-            if self.__sklearn_is_fitted__() and len({bags.frame_width, self.frame_width_} - {None}) > 1:
-                raise InputError(f"the index has positions of {self.frame_width_} columns and these bags {bags.frame_width}: give the same")
+                raise InputError(
+                    "the codebook has changed since photos were indexed with its words: start a new index"
+                )
+            if (
+                self.__sklearn_is_fitted__()
+                and len({bags.frame_width, self.frame_width_} - {None}) > 1
+            ):
+                raise InputError(
+                    f"the index has positions of {self.frame_width_} columns and these bags {bags.frame_width}: give the same"
+                )
             return bags
         histograms = as_histograms(X, self._device)
-        if self.__sklearn_is_fitted__() and histograms.n_columns != len(self.catalogue_.frequencies):
+        if self.__sklearn_is_fitted__() and histograms.n_columns != len(
+            self.catalogue_.frequencies
+        ):
             raise InputError(
                 f"these histograms have {histograms.n_columns} words and the index has "
                 f"{len(self.catalogue_.frequencies)}: encode them with the index's own vocabulary"
@@ -226,7 +256,11 @@ class InvertedIndex(Estimator):
         else:
             assert self.codebook is not None
             self.codebook._check_fitted()
-            n_words, width, n_bits = self.codebook.n_words_, self.codebook.n_features_in_, self.n_bits
+            n_words, width, n_bits = (
+                self.codebook.n_words_,
+                self.codebook.n_features_in_,
+                self.n_bits,
+            )
         self.frame_width_ = given.frame_width if isinstance(given, Bags) else None
         self.score_, self.vocabulary_ = self.score, self._vocabulary()
         self.signer_ = Signer.draw(width, n_bits, as_generator(self.random_state), self._device)
@@ -264,15 +298,21 @@ class InvertedIndex(Estimator):
             powers = part.values.double() ** order
             if is_own is not None:
                 powers *= is_own[first : first + len(powers)]
-            return (part.values / (part.with_values(powers).row_sums() ** (1 / order))[part.rows]).float()
+            return (
+                part.values / (part.with_values(powers).row_sums() ** (1 / order))[part.rows]
+            ).float()
 
         values = in_chunks(scaled, len(entries), 64 * entries.mean_length, entries.device)
-        return Queries(Postings(entries.with_values(values), postings.codes, postings.frames), is_own)
+        return Queries(
+            Postings(entries.with_values(values), postings.codes, postings.frames), is_own
+        )
 
 
 def exclusions(exclude: Iterable[Any] | None, n_queries: int) -> list[list[Id]]:
     """The ids to leave out for each query."""
-    if isinstance(exclude, list | tuple) and any(isinstance(item, list | tuple | set) for item in exclude):
+    if isinstance(exclude, list | tuple) and any(
+        isinstance(item, list | tuple | set) for item in exclude
+    ):
         check_one_each("lists of ids to exclude", exclude, n_queries)
         return [as_ids(item) for item in exclude]
     return [as_ids([] if exclude is None else exclude)] * n_queries

@@ -15,19 +15,31 @@ MOST_NEGATIVES = 500
 _MOST_TRIPLETS = 50_000
 
 
-def object_weights(counts: SparseRows, n_positives: int, rng: np.random.Generator, c: float = 3e4) -> NDArray[np.float64]:
+def object_weights(
+    counts: SparseRows, n_positives: int, rng: np.random.Generator, c: float = 3e4
+) -> NDArray[np.float64]:
     """Weights under which the first `n_positives` rows are more like each other than like the rest."""
     if not 2 <= n_positives < len(counts):
-        raise InputError("learning an object takes at least two photos of it and one of something else")
+        raise InputError(
+            "learning an object takes at least two photos of it and one of something else"
+        )
     values = counts.values.float()
     histograms = counts.with_values(values / counts.with_values(values).row_sums()[counts.rows])
     # Only a word that two positives share can get a weight, so the others need not be carried.
     is_shared = torch.bincount(histograms[:n_positives].columns, minlength=counts.n_columns) >= 2
     weights = np.zeros(counts.n_columns)
     if is_shared.any():
-        pairs, n_negatives = np.array(list(permutations(range(n_positives), 2))), len(counts) - n_positives
-        pair, negative = np.divmod(draw_rows(len(pairs) * n_negatives, _MOST_TRIPLETS, rng), n_negatives)
+        pairs, n_negatives = (
+            np.array(list(permutations(range(n_positives), 2))),
+            len(counts) - n_positives,
+        )
+        pair, negative = np.divmod(
+            draw_rows(len(pairs) * n_negatives, _MOST_TRIPLETS, rng), n_negatives
+        )
         learner = CodewordWeights(c=c, device=str(counts.device), random_state=rng)
-        learner.fit(histograms.keep_columns(is_shared), triplets=np.column_stack([pairs[pair], n_positives + negative]))
+        learner.fit(
+            histograms.keep_columns(is_shared),
+            triplets=np.column_stack([pairs[pair], n_positives + negative]),
+        )
         weights[is_shared.cpu().numpy()] = learner.weights_
     return weights

@@ -32,7 +32,9 @@ class Postings:
         if len(parts) == 1:
             return parts[0]
         filled = [part for part in parts if len(part.codes)] or parts[:1]
-        codes, frames = (torch.cat([getattr(part, name) for part in filled]) for name in ("codes", "frames"))
+        codes, frames = (
+            torch.cat([getattr(part, name) for part in filled]) for name in ("codes", "frames")
+        )
         return cls(SparseRows.stack([part.entries for part in parts]), codes, frames)
 
     def __len__(self) -> int:
@@ -55,19 +57,27 @@ class Postings:
         """The entries at these places, cut into rows at these offsets."""
         parts = (self.entries.columns, self.entries.values, self.codes, self.frames)
         columns, values, codes, frames = (part.index_select(0, places) for part in parts)
-        return type(self)(SparseRows(offsets, columns, values, self.entries.n_columns), codes, frames)
+        return type(self)(
+            SparseRows(offsets, columns, values, self.entries.n_columns), codes, frames
+        )
 
     def transposed(self) -> Self:
         """Rows become columns. Frames are left behind."""
         if not self.codes.shape[1]:
             return self.plain(self.entries.transposed)
-        places = self.entries.with_values(torch.arange(len(self.codes), device=self.codes.device)).transposed
+        places = self.entries.with_values(
+            torch.arange(len(self.codes), device=self.codes.device)
+        ).transposed
         entries = places.with_values(self.entries.values[places.values])
-        return type(self)(entries, self.codes[places.values], self.frames.new_empty(len(self.frames), 0))
+        return type(self)(
+            entries, self.codes[places.values], self.frames.new_empty(len(self.frames), 0)
+        )
 
     def to(self, device: torch.device) -> Self:
         return type(self)(self.entries.to(device), self.codes.to(device), self.frames.to(device))
 
     def word_counts(self) -> SparseRows:
         """How many entries each photo has of each word."""
-        return SparseRows.from_entries(self.entries.rows, self.entries.columns, (len(self), self.entries.n_columns))
+        return SparseRows.from_entries(
+            self.entries.rows, self.entries.columns, (len(self), self.entries.n_columns)
+        )

@@ -44,7 +44,9 @@ class Reranking:
 
     def expand(self, min_inliers: int) -> bool:
         """Let each verified match search too, with the features that it shows of the query's area."""
-        ranked = sorted(self.matches, key=lambda place: -len(self.matches[place]))[:_MOST_EXPANSIONS]
+        ranked = sorted(self.matches, key=lambda place: -len(self.matches[place]))[
+            :_MOST_EXPANSIONS
+        ]
         places = [place for place in ranked if len(self.matches[place]) >= min_inliers]
         if not places:
             return False
@@ -52,13 +54,17 @@ class Reranking:
         affines = torch.stack([self.affines[place] for place in places])[photos.entries.rows]
         mapped = (photos.frames[:, :2, None] * affines[:, :2]).sum(1) + affines[:, 2]
         low, high = self.query.frames[:, :2].aminmax(dim=0)
-        self.add_examples(photos.where(((mapped >= low) & (mapped <= high)).all(1)), np.array(places))
+        self.add_examples(
+            photos.where(((mapped >= low) & (mapped <= high)).all(1)), np.array(places)
+        )
         return True
 
     def add_examples(self, photos: Postings, places: Places) -> None:
         """Average in the scores of other views of the same thing."""
         theirs = self.index.scores(Queries(photos), self.weights).clamp_(max=1)
-        rows, columns = (torch.as_tensor(part, device=theirs.device) for part in (np.arange(len(places)), places))
+        rows, columns = (
+            torch.as_tensor(part, device=theirs.device) for part in (np.arange(len(places)), places)
+        )
         theirs[rows, columns] = self.scores[columns]  # a photo's likeness to itself says nothing
         self.scores = (self.scores + theirs.sum(0)) / (1 + len(places))
 
@@ -66,7 +72,9 @@ class Reranking:
         """The final ranking, in which inliers close part of the distance from a score to 1."""
         inliers = np.array([len(points) for points in self.matches.values()], np.float32)
         evidence = (inliers - 3).clip(min=0)  # any three points fit an affine map
-        boost = torch.as_tensor(evidence / (evidence + _INLIERS_FOR_HALF), device=self.scores.device)
+        boost = torch.as_tensor(
+            evidence / (evidence + _INLIERS_FOR_HALF), device=self.scores.device
+        )
         places = torch.tensor(list(self.matches), dtype=torch.int64, device=self.scores.device)
         scores = self.scores.clamp(max=1)
         scores[places] += (1 - scores[places]) * boost

@@ -36,10 +36,19 @@ class Segment:
         of_all_words = photos.transposed()
         entries = of_all_words.entries
         words = entries.lengths.nonzero()[:, 0]
-        occurring = SparseRows(offsets_of(entries.lengths[words]), entries.columns, entries.values, len(photos))
+        occurring = SparseRows(
+            offsets_of(entries.lengths[words]), entries.columns, entries.values, len(photos)
+        )
         lists = Postings(occurring, of_all_words.codes, of_all_words.frames)
         ids = keys.view(np.uint8).reshape(len(keys), -1)
-        return cls(ids, keys.argsort(), words.int(), lists, photos if per_descriptor else None, len(entries))
+        return cls(
+            ids,
+            keys.argsort(),
+            words.int(),
+            lists,
+            photos if per_descriptor else None,
+            len(entries),
+        )
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -58,19 +67,35 @@ class Segment:
         chosen = torch.as_tensor(rows, device=self.words.device)
         if self.photos is not None:
             return self.photos[chosen]
-        is_chosen = torch.zeros(len(self), dtype=torch.bool, device=chosen.device).index_fill_(0, chosen, True)
+        is_chosen = torch.zeros(len(self), dtype=torch.bool, device=chosen.device).index_fill_(
+            0, chosen, True
+        )
         entries = self.lists.entries.where(is_chosen[self.lists.entries.columns]).transposed[chosen]
-        return Postings.plain(SparseRows(entries.offsets, self.words[entries.columns], entries.values, self.n_words))
+        return Postings.plain(
+            SparseRows(entries.offsets, self.words[entries.columns], entries.values, self.n_words)
+        )
 
-    def scores(self, queries: Postings, weights: Tensor, agreement: Tensor, multiply: bool) -> Tensor:
+    def scores(
+        self, queries: Postings, weights: Tensor, agreement: Tensor, multiply: bool
+    ) -> Tensor:
         """See `kernels.scan`."""
         if not len(self.words):
             return weights.new_zeros(len(queries), len(self))
         wanted = queries.entries
-        places = torch.searchsorted(self.words, wanted.columns, out_int32=True).clamp_(max=len(self.words) - 1)
+        places = torch.searchsorted(self.words, wanted.columns, out_int32=True).clamp_(
+            max=len(self.words) - 1
+        )
         weights = weights * (self.words[places] == wanted.columns)
         in_lists = SparseRows(wanted.offsets, places, wanted.values, len(self.words))
-        return scan(in_lists, queries.codes, weights, self.lists.entries, self.lists.codes, agreement, multiply)
+        return scan(
+            in_lists,
+            queries.codes,
+            weights,
+            self.lists.entries,
+            self.lists.codes,
+            agreement,
+            multiply,
+        )
 
 
 def as_id(value: Any) -> Id:
@@ -84,7 +109,10 @@ def as_id(value: Any) -> Id:
 def as_ids(values: Any) -> list[Id]:
     if isinstance(values, str | PathLike | Integral):
         return [as_id(values)]
-    return [as_id(value) for value in (values.tolist() if isinstance(values, np.ndarray | Tensor) else values)]
+    return [
+        as_id(value)
+        for value in (values.tolist() if isinstance(values, np.ndarray | Tensor) else values)
+    ]
 
 
 def keys_of(ids: Sequence[Id]) -> NDArray[np.bytes_]:

@@ -9,7 +9,9 @@ from codebooklearn.kernels.intersection import intersection
 from codebooklearn.weights.pyramid import weigh
 
 
-def intersection_kernel(A: Array, B: Array = None, weights: Array = None, *, device: str = "auto") -> Array:
+def intersection_kernel(
+    A: Array, B: Array = None, weights: Array = None, *, device: str = "auto"
+) -> Array:
     """The matrix of Σ w · min(a, b) between the rows of A and of B, or of A itself.
 
     `weights` has an entry for each word, shared by all cells of a pyramid, or for each column.

@@ -30,7 +30,10 @@ class ImageModel(Estimator):
     features_: Extractor | None
 
     def check_settings(self) -> None:
-        for name, part, kind in (("features", self.features, Extractor), ("codebook", self.codebook, Codebook)):
+        for name, part, kind in (
+            ("features", self.features, Extractor),
+            ("codebook", self.codebook, Codebook),
+        ):
             if part is not None and not isinstance(part, kind):
                 raise InputError(f"{name} must be a codebooklearn {kind.__name__}, not {part!r}")
         for part in self.get_params(deep=False).values():
@@ -40,7 +43,9 @@ class ImageModel(Estimator):
     @property
     def _extractor(self) -> Extractor:
         if self.features_ is None:
-            raise InputError("this model was fitted on descriptors, so give it Bags, or fit it with features= set")
+            raise InputError(
+                "this model was fitted on descriptors, so give it Bags, or fit it with features= set"
+            )
         return self.features_
 
     def _adopt(self, given: Part | None, default: Part) -> Part:
@@ -58,7 +63,9 @@ class ImageModel(Estimator):
         features = self._adopt(self.features, self.default_features)
         if isinstance(photos, Bags):
             return None if self.features is None else features, photos
-        return features, features.transform(photos, cache=self.cache, skip_unreadable=self.skip_unreadable)
+        return features, features.transform(
+            photos, cache=self.cache, skip_unreadable=self.skip_unreadable
+        )
 
     def _fit_codebook(self, bags: Bags, labels: Any, n_words: int) -> Codebook:
         """A fitted codebook is used as it is. One without a size gets at most `n_words`."""
@@ -73,7 +80,9 @@ class ImageModel(Estimator):
         """The bags of new photos, a few at a time. Skipped photos are added to `problems`."""
         self._check_fitted()
         batches: Iterable[Bags] = (
-            [photos] if isinstance(photos, Bags) else self._extractor.stream(photos, skip_unreadable=self.skip_unreadable)
+            [photos]
+            if isinstance(photos, Bags)
+            else self._extractor.stream(photos, skip_unreadable=self.skip_unreadable)
         )
         first = 0
         for bags in batches:

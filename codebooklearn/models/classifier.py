@@ -18,7 +18,11 @@ from codebooklearn.core.sparse import SparseRows
 from codebooklearn.encoding import BagOfWords
 from codebooklearn.features.dense import DenseSIFT
 from codebooklearn.features.extractor import Extractor, Folder
-from codebooklearn.matching.classifiers import IntersectionClassifier, IntersectionKNN, IntersectionRidge
+from codebooklearn.matching.classifiers import (
+    IntersectionClassifier,
+    IntersectionKNN,
+    IntersectionRidge,
+)
 from codebooklearn.models.base import ImageModel, Photos, as_photos
 from codebooklearn.models.selection import compare
 from codebooklearn.weights.learning import CodewordWeights, EqualWeights, IdfWeights, WordWeights
@@ -27,7 +31,11 @@ from codebooklearn.weights.sampling import Integers
 Part = TypeVar("Part", bound=Estimator)
 
 # Simplest first: a tie goes to the earlier.
-WEIGHTINGS: dict[str, WordWeights] = {"equal": EqualWeights(), "idf": IdfWeights(), "learnt": CodewordWeights(prune=True)}
+WEIGHTINGS: dict[str, WordWeights] = {
+    "equal": EqualWeights(),
+    "idf": IdfWeights(),
+    "learnt": CodewordWeights(prune=True),
+}
 RULES: dict[str, IntersectionClassifier] = {"ridge": IntersectionRidge(), "knn": IntersectionKNN()}
 
 
@@ -108,15 +116,24 @@ class ImageClassifier(ClassifierMixin, ImageModel):  # type: ignore[misc]
         features, bags = self._training_bags(photos)
         readable = np.setdiff1d(np.arange(len(bags)), list(bags.problems))
         if len(readable) < len(bags) and len(set(given[readable])) < 2:
-            raise InputError(f"fewer than two classes have a readable photo: {next(iter(bags.problems.values()))}")
+            raise InputError(
+                f"fewer than two classes have a readable photo: {next(iter(bags.problems.values()))}"
+            )
         classes, numbers = as_classes(given_classes[given[readable]], len(readable))
 
         training = bags[readable]
         encoder = self.encoder(self._fit_codebook(training, classes[numbers], 2000)).fit(training)
         histograms = encoder.encode([training], len(training))
-        held_out, self.held_out_scores_ = self.fit_matching(histograms, numbers, encoder.codebook_.n_words_)
+        held_out, self.held_out_scores_ = self.fit_matching(
+            histograms, numbers, encoder.codebook_.n_words_
+        )
         self.held_out_ = readable[held_out]
-        self.features_, self.encoder_, self.classes_, self.skipped_ = features, encoder, classes, bags.problems
+        self.features_, self.encoder_, self.classes_, self.skipped_ = (
+            features,
+            encoder,
+            classes,
+            bags.problems,
+        )
         return self
 
     def classify(self, images: Photos) -> Predictions:
@@ -126,7 +143,9 @@ class ImageClassifier(ClassifierMixin, ImageModel):  # type: ignore[misc]
         problems: dict[int, str] = {}
         histograms = self.encoder_.encode(self._stream(photos, problems), len(photos))
         with stage("matching"):
-            scores = as_numpy(self.classifier_.class_scores(self.weights_.transform(histograms)).double())
+            scores = as_numpy(
+                self.classifier_.class_scores(self.weights_.transform(histograms)).double()
+            )
         labels = self.classes_[scores.argmax(1)]
         if problems:
             labels = labels.astype(object)
@@ -142,7 +161,9 @@ class ImageClassifier(ClassifierMixin, ImageModel):  # type: ignore[misc]
         check_one_each("labels", labels, len(photos))
         return float(np.mean(self.predict(photos) == as_numpy(labels)))
 
-    def fit_matching(self, histograms: SparseRows, labels: Integers, n_words: int) -> tuple[Integers, NDArray[Any]]:
+    def fit_matching(
+        self, histograms: SparseRows, labels: Integers, n_words: int
+    ) -> tuple[Integers, NDArray[Any]]:
         """The second half of `fit`: choose and fit the weights and the rule.
 
         Gives the held-out rows and their scores.
@@ -151,28 +172,57 @@ class ImageClassifier(ClassifierMixin, ImageModel):  # type: ignore[misc]
         rules = self._candidates("classifier", self.classifier, RULES)
         for weighting in weightings.values():
             weighting.set_params(n_words=n_words)
-        comparison = compare(histograms, labels, weightings, rules, self.n_folds, as_generator(self.random_state))
+        comparison = compare(
+            histograms, labels, weightings, rules, self.n_folds, as_generator(self.random_state)
+        )
         truth = labels[comparison.held_out]
-        accuracies = {pair: float(np.mean(scores.argmax(1) == truth)) for pair, scores in comparison.scores.items()}
-        chosen = max(accuracies, key=accuracies.__getitem__, default=(next(iter(weightings)), next(iter(rules))))
+        accuracies = {
+            pair: float(np.mean(scores.argmax(1) == truth))
+            for pair, scores in comparison.scores.items()
+        }
+        chosen = max(
+            accuracies,
+            key=accuracies.__getitem__,
+            default=(next(iter(weightings)), next(iter(rules))),
+        )
 
         weights = weightings[chosen[0]].fit(histograms, labels)
         with stage("classifier"):
             self.classifier_ = rules[chosen[1]].fit(weights.transform(histograms), labels)
-        self.weights_, self.learnt_weights_ = weights, (comparison.weights | {chosen[0]: weights}).get("learnt")
+        self.weights_, self.learnt_weights_ = (
+            weights,
+            (comparison.weights | {chosen[0]: weights}).get("learnt"),
+        )
         self.validation_ = [
-            {"weights": pair[0], "classifier": pair[1], "accuracy": accuracy, "chosen": pair == chosen}
+            {
+                "weights": pair[0],
+                "classifier": pair[1],
+                "accuracy": accuracy,
+                "chosen": pair == chosen,
+            }
             for pair, accuracy in accuracies.items()
         ]
         return comparison.held_out, comparison.scores.get(chosen, np.empty((0, 0)))
 
-    def _candidates(self, name: str, setting: str | Part, named: dict[str, Part]) -> dict[str, Part]:
+    def _candidates(
+        self, name: str, setting: str | Part, named: dict[str, Part]
+    ) -> dict[str, Part]:
         for key, default in named.items():
             if type(setting) is type(default) and not isinstance(setting, str):
                 return {key: self._adopt(setting, default)}
         choice = check_choice(name, setting, ["auto", *named])
-        return {key: self._adopt(None, default) for key, default in named.items() if choice in ("auto", key)}
+        return {
+            key: self._adopt(None, default)
+            for key, default in named.items()
+            if choice in ("auto", key)
+        }
 
     def encoder(self, codebook: Codebook | None) -> BagOfWords:
         """These settings of the encoding, for this codebook."""
-        return BagOfWords(codebook, levels=self.levels, n_assignments=self.n_assignments, power=self.power, device=self.device)
+        return BagOfWords(
+            codebook,
+            levels=self.levels,
+            n_assignments=self.n_assignments,
+            power=self.power,
+            device=self.device,
+        )

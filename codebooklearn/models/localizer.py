@@ -97,21 +97,43 @@ class TagLocalizer(ImageModel):
             patches, candidates = sample.whole(device), table.candidates(sample, device)
             check_positions(patches.frames, "localising", patches.sizes)
             if not len(labels := candidates.values):
-                raise InputError("no tagged photo has any features: use larger photos, or wider boxes")
+                raise InputError(
+                    "no tagged photo has any features: use larger photos, or wider boxes"
+                )
             words = codebook.assign(patches.descriptors)[:, 0]
             for _ in range(settings.max_rounds if supervisor.rule == "paper" else 1):
-                labels, _, affinity = supervisor.relabel(candidates, labels, patches.owners, words, codebook.n_words_)
+                labels, _, affinity = supervisor.relabel(
+                    candidates, labels, patches.owners, words, codebook.n_words_
+                )
 
-            zones = _zones(patches.frames[:, :2] / patches.sizes[patches.owners].flip(1))[candidates.rows]
-            counts = SparseRows.from_entries(zones, candidates.columns, (_ROWS * _RINGS, len(table.names)), labels).dense() + 20
+            zones = _zones(patches.frames[:, :2] / patches.sizes[patches.owners].flip(1))[
+                candidates.rows
+            ]
+            counts = (
+                SparseRows.from_entries(
+                    zones, candidates.columns, (_ROWS * _RINGS, len(table.names)), labels
+                ).dense()
+                + 20
+            )
         self.zone_affinity_ = counts / counts.sum(0) / (counts.sum(1, keepdim=True) / counts.sum())
-        self.affinity_ = affinity if supervisor.rule == "competition" else affinity / affinity.mean().clamp(min=1e-12)
-        self.tag_counts_ = np.bincount([tag for own in table.of_photos for tag in own], minlength=len(table.names))
+        self.affinity_ = (
+            affinity
+            if supervisor.rule == "competition"
+            else affinity / affinity.mean().clamp(min=1e-12)
+        )
+        self.tag_counts_ = np.bincount(
+            [tag for own in table.of_photos for tag in own], minlength=len(table.names)
+        )
         self.tags_, self.senses_ = table.names, supervisor.senses
         self.features_, self.codebook_, self.skipped_ = features, codebook, bags.problems
         return self
 
-    def locate(self, image: ImageLike | Bag, among: Sequence[str] | None = None, max_side: int | None = None) -> Located:
+    def locate(
+        self,
+        image: ImageLike | Bag,
+        among: Sequence[str] | None = None,
+        max_side: int | None = None,
+    ) -> Located:
         """The maps of several tags at once, no larger than `max_side`.
 
         The tags `among` compete for each patch: name those that the photo has, or by default all.
@@ -123,17 +145,27 @@ class TagLocalizer(ImageModel):
         grids = smoothed(bag, self._shares(bag, numbers), self.smoothing)
         scale = min(1, (max_side or max(bag.size)) / max(bag.size))
         height, width = (max(1, round(scale * length)) for length in bag.size)
-        return Located({self.tags_[tag]: grid for tag, grid in zip(numbers, grids, strict=True)}, bag.size, (height, width))
+        return Located(
+            {self.tags_[tag]: grid for tag, grid in zip(numbers, grids, strict=True)},
+            bag.size,
+            (height, width),
+        )
 
-    def heatmap(self, image: ImageLike | Bag, tag: str, among: Sequence[str] | None = None) -> NDArray[np.float32]:
+    def heatmap(
+        self, image: ImageLike | Bag, tag: str, among: Sequence[str] | None = None
+    ) -> NDArray[np.float32]:
         """The chance that each pixel shows the tag, of the image's height x width."""
         return self._locate_one(image, tag, among).heatmap(tag)
 
-    def mask(self, image: ImageLike | Bag, tag: str, among: Sequence[str] | None = None) -> NDArray[np.float32]:
+    def mask(
+        self, image: ImageLike | Bag, tag: str, among: Sequence[str] | None = None
+    ) -> NDArray[np.float32]:
         """A soft mask: above 0.5 where the tag is likelier than any other, and than none."""
         return self._locate_one(image, tag, among).mask(tag)
 
-    def boxes(self, image: ImageLike | Bag, tag: str, among: Sequence[str] | None = None) -> list[tuple[int, int, int, int]]:
+    def boxes(
+        self, image: ImageLike | Bag, tag: str, among: Sequence[str] | None = None
+    ) -> list[tuple[int, int, int, int]]:
         """The (left, top, right, bottom) of each region of the mask, largest first."""
         return self._locate_one(image, tag, among).boxes(tag)
 
@@ -143,11 +175,19 @@ class TagLocalizer(ImageModel):
         if not len(bag):
             return []
         affinity = self._affinities(bag, list(range(len(self.tags_))))
-        prior = torch.as_tensor(self.tag_counts_, dtype=torch.float32, device=affinity.device) ** PRIOR_POWER
+        prior = (
+            torch.as_tensor(self.tag_counts_, dtype=torch.float32, device=affinity.device)
+            ** PRIOR_POWER
+        )
         mixture = prior / prior.sum()
         for _ in range(MIXTURE_ROUNDS):  # EM for the share of the photo that each tag covers
-            mixture = mixture * (affinity.T @ (1 / (affinity @ mixture).clamp(min=1e-20))) / len(bag)
-        return [self.tags_[tag] for tag in np.argsort(-as_numpy(mixture), kind="stable")[: check_integer("k", k)]]
+            mixture = (
+                mixture * (affinity.T @ (1 / (affinity @ mixture).clamp(min=1e-20))) / len(bag)
+            )
+        return [
+            self.tags_[tag]
+            for tag in np.argsort(-as_numpy(mixture), kind="stable")[: check_integer("k", k)]
+        ]
 
     def tag_numbers(self, tags: Sequence[str]) -> list[int]:
         """The places of some tags in `tags_`, without repeats. An unknown one is an error."""
@@ -158,7 +198,9 @@ class TagLocalizer(ImageModel):
 
     def _locate_one(self, image: ImageLike | Bag, tag: str, among: Sequence[str] | None) -> Located:
         self.tag_numbers([tag])
-        return self.locate(image, None if among is None else [tag, *([among] if isinstance(among, str) else among)])
+        return self.locate(
+            image, None if among is None else [tag, *([among] if isinstance(among, str) else among)]
+        )
 
     def _bag_of(self, image: ImageLike | Bag) -> Bag:
         self._check_fitted()
@@ -169,9 +211,16 @@ class TagLocalizer(ImageModel):
     def _affinities(self, bag: Bag, tags: list[int]) -> Tensor:
         """Patches x tags."""
         device = self._device
-        words = self.codebook_.assign(bag.descriptors.to(device), min(_WORDS_PER_PATCH, self.codebook_.n_words_))
-        looks = self.affinity_.to(device)[:, tags][torch.where(words >= 0, words, words[:, :1])].mean(1)
-        return looks * self.zone_affinity_.to(device)[:, tags][_zones(_places(bag, device))] ** self.layout
+        words = self.codebook_.assign(
+            bag.descriptors.to(device), min(_WORDS_PER_PATCH, self.codebook_.n_words_)
+        )
+        looks = self.affinity_.to(device)[:, tags][
+            torch.where(words >= 0, words, words[:, :1])
+        ].mean(1)
+        return (
+            looks
+            * self.zone_affinity_.to(device)[:, tags][_zones(_places(bag, device))] ** self.layout
+        )
 
     def _shares(self, bag: Bag, tags: list[int]) -> Tensor:
         """Each tag's share of each patch. The rest goes to the background, more so near the edge."""
@@ -190,5 +239,6 @@ def _zones(places: Tensor) -> Tensor:
     rows = (places[:, 1] * _ROWS).long().clamp(0, _ROWS - 1)
     return rows * _RINGS + ((places[:, 0] - 0.5).abs() * 2 * _RINGS).long().clamp(max=_RINGS - 1)
 
-PRIOR_POWER=0.5
-MIXTURE_ROUNDS=5
+
+PRIOR_POWER = 0.5
+MIXTURE_ROUNDS = 5

@@ -103,7 +103,9 @@ class ImageSearch(ImageModel):
         assert self.index_.codebook is not None
         return self.index_.codebook
 
-    def fit(self, images: Photos, tags: Sequence[Any] | None = None, ids: Iterable[Id] | None = None) -> Self:
+    def fit(
+        self, images: Photos, tags: Sequence[Any] | None = None, ids: Iterable[Id] | None = None
+    ) -> Self:
         """Learn a vocabulary from the photos, and index them.
 
         An id defaults to `str(path)` or, for an image in memory, to a running number. `tags` are
@@ -129,7 +131,11 @@ class ImageSearch(ImageModel):
         photos = as_photos(images)
         names = _names(photos, ids, first=self.n_added_)
         self.index_.catalogue_.check_new(names)
-        bags = photos if isinstance(photos, Bags) else self._extractor.transform(photos, skip_unreadable=self.skip_unreadable)
+        bags = (
+            photos
+            if isinstance(photos, Bags)
+            else self._extractor.transform(photos, skip_unreadable=self.skip_unreadable)
+        )
         self._index(self.index_, bags, names)
         self.n_added_ += len(bags)
         return self
@@ -141,21 +147,33 @@ class ImageSearch(ImageModel):
             known["examples"] = [name for name in known["examples"] if name not in names]
         return self
 
-    def learn_object(self, name: str, ids: Iterable[Id], negatives: Iterable[Id] | None = None) -> Self:
+    def learn_object(
+        self, name: str, ids: Iterable[Id], negatives: Iterable[Id] | None = None
+    ) -> Self:
         """Learn word weights for the thing that these indexed photos show. Nothing is re-indexed.
 
         The `negatives` are by default 500 of the other photos.
         """
         self._check_fitted()
-        catalogue, examples, rng = self.index_.catalogue_, as_ids(ids), as_generator(self.random_state)
+        catalogue, examples, rng = (
+            self.index_.catalogue_,
+            as_ids(ids),
+            as_generator(self.random_state),
+        )
         if negatives is None:
             positives = catalogue.locate(examples)
             others = np.setdiff1d(catalogue.places, positives)
-            places = np.concatenate([positives, others[draw_rows(len(others), MOST_NEGATIVES, rng)]])
+            places = np.concatenate(
+                [positives, others[draw_rows(len(others), MOST_NEGATIVES, rng)]]
+            )
         else:
             places = catalogue.locate([*examples, *as_ids(negatives)])
         weights = object_weights(catalogue.photos_at(places).word_counts(), len(examples), rng)
-        self.objects_[str(name)] = {"examples": examples, "words": np.flatnonzero(weights), "weights": weights[weights > 0]}
+        self.objects_[str(name)] = {
+            "examples": examples,
+            "words": np.flatnonzero(weights),
+            "weights": weights[weights > 0],
+        }
         return self
 
     def search(
@@ -191,7 +209,13 @@ class ImageSearch(ImageModel):
                     bags = _cropped(bags, boxes[len(hits.ids) :])
                 for queries in self.index_.queries(bags):
                     for row, scores in enumerate(self.index_.scores(queries, weights)):
-                        ranking = Reranking(self.index_, queries.postings[row : row + 1], weights, excluded[len(hits.ids)], scores)
+                        ranking = Reranking(
+                            self.index_,
+                            queries.postings[row : row + 1],
+                            weights,
+                            excluded[len(hits.ids)],
+                            scores,
+                        )
                         self._improve(ranking, examples if use_examples else [])
                         self._record(ranking, k, hits)
                         advance(1)
@@ -221,7 +245,10 @@ class ImageSearch(ImageModel):
         """An object's weights, as a boost to idf, since alone they would ignore most of a query."""
         if name is None:
             return None, []
-        known, catalogue = self.objects_[check_choice("object", name, self.objects_)], self.index_.catalogue_
+        known, catalogue = (
+            self.objects_[check_choice("object", name, self.objects_)],
+            self.index_.catalogue_,
+        )
         boost = np.ones(len(catalogue.frequencies))
         if len(known["words"]):
             boost[known["words"]] += OBJECT_GAIN * known["weights"] / known["weights"].mean()
@@ -230,7 +257,12 @@ class ImageSearch(ImageModel):
 
     def _new_index(self, codebook: Codebook | None) -> InvertedIndex:
         return InvertedIndex(
-            codebook, score="cosine", n_bits=self.n_bits, n_assignments=self.n_assignments, device=self.device, random_state=self.random_state
+            codebook,
+            score="cosine",
+            n_bits=self.n_bits,
+            n_assignments=self.n_assignments,
+            device=self.device,
+            random_state=self.random_state,
         )
 
     def _index(self, index: InvertedIndex, bags: Bags, names: list[Id]) -> None:
@@ -242,10 +274,18 @@ class ImageSearch(ImageModel):
 def _names(photos: list[Any] | Bags, ids: Iterable[Id] | None, first: int) -> list[Id]:
     if ids is None:
         given = [None] * len(photos) if isinstance(photos, Bags) else photos
-        ids = [str(image) if isinstance(image, str | os.PathLike) else first + place for place, image in enumerate(given)]
+        ids = [
+            str(image) if isinstance(image, str | os.PathLike) else first + place
+            for place, image in enumerate(given)
+        ]
     check_one_each("ids", names := as_ids(ids), len(photos))
     return names
 
 
 def _cropped(bags: Bags, boxes: Sequence[Sequence[float] | None]) -> Bags:
-    return Bags([bag if box is None else bag.where(bag.inside(box)) for bag, box in zip(bags, boxes, strict=False)])
+    return Bags(
+        [
+            bag if box is None else bag.where(bag.inside(box))
+            for bag, box in zip(bags, boxes, strict=False)
+        ]
+    )

@@ -39,19 +39,32 @@ def compare(
     folds = _stratified_folds(labels, n_folds, rng)
     if not folds or len(weightings) * len(rules) == 1:
         return Comparison(labels[:0])
-    scores: dict[tuple[str, str], list[Any]] = {(name, rule): [] for rule in rules for name in weightings}
+    scores: dict[tuple[str, str], list[Any]] = {
+        (name, rule): [] for rule in rules for name in weightings
+    }
     fitted = {}
     with stage("validation", len(folds) * len(weightings)) as advance:
         for held_out in folds:
             kept = np.setdiff1d(np.arange(len(labels)), held_out)
-            parts = [histograms[torch.as_tensor(rows, device=histograms.device)] for rows in (kept, held_out)]
+            parts = [
+                histograms[torch.as_tensor(rows, device=histograms.device)]
+                for rows in (kept, held_out)
+            ]
             for name, weighting in weightings.items():
                 fitted[name] = clone(weighting).fit(parts[0], labels[kept])
                 training, testing = map(fitted[name].transform, parts)
                 for rule, classifier in rules.items():
-                    scores[name, rule].append(as_numpy(clone(classifier).fit(training, labels[kept]).class_scores(testing)))
+                    scores[name, rule].append(
+                        as_numpy(
+                            clone(classifier).fit(training, labels[kept]).class_scores(testing)
+                        )
+                    )
                 advance(1)
-    return Comparison(np.concatenate(folds), {pair: np.concatenate(parts) for pair, parts in scores.items()}, fitted)
+    return Comparison(
+        np.concatenate(folds),
+        {pair: np.concatenate(parts) for pair, parts in scores.items()},
+        fitted,
+    )
 
 
 def _stratified_folds(labels: Integers, n_folds: int, rng: np.random.Generator) -> list[Integers]:

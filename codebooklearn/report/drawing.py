@@ -29,7 +29,9 @@ class Canvas:
 
     def glow(self, heat: NDArray[Any]) -> "Canvas":
         """Dim the photo where the heat, from 0 to 1, is low, and warm it where it is high."""
-        mask = Image.fromarray((255 * heat).astype(np.uint8)).resize(self.photo.size, Image.Resampling.BILINEAR)
+        mask = Image.fromarray((255 * heat).astype(np.uint8)).resize(
+            self.photo.size, Image.Resampling.BILINEAR
+        )
         cold = ImageOps.colorize(self.photo.convert("L"), "#050a1e", "#46557d")
         warm = Image.blend(self.photo, Image.new("RGB", self.photo.size, YELLOW), 0.15)
         self.photo = Image.composite(warm, cold, mask)
@@ -37,7 +39,9 @@ class Canvas:
 
     def crop(self, box: Box, side: int) -> Image.Image:
         left, top, right, bottom = (round(self.scale * edge) for edge in box)
-        return self.photo.crop((left, top, max(right, left + 1), max(bottom, top + 1))).resize((side, side))
+        return self.photo.crop((left, top, max(right, left + 1), max(bottom, top + 1))).resize(
+            (side, side)
+        )
 
 
 def patch_box(frame: Sequence[float]) -> Box:
@@ -56,10 +60,22 @@ def mosaic(tiles: Sequence[Image.Image], columns: int = 4) -> Image.Image:
 def matches(query: ImageLike, hit: ImageLike, points: NDArray[Any]) -> Image.Image:
     """Two photos side by side, with lines between up to 40 of their matching keypoints."""
     left, right = Canvas(query), Canvas(hit)
-    sheet = Image.new("RGB", (left.photo.width + right.photo.width, max(left.photo.height, right.photo.height)), "white")
+    sheet = Image.new(
+        "RGB",
+        (left.photo.width + right.photo.width, max(left.photo.height, right.photo.height)),
+        "white",
+    )
     sheet.paste(left.photo)
     sheet.paste(right.photo, (left.photo.width, 0))
     pen = ImageDraw.Draw(sheet)
     for x, y, other_x, other_y in points[:: len(points) // 40 + 1].tolist():
-        pen.line([x * left.scale, y * left.scale, left.photo.width + other_x * right.scale, other_y * right.scale], YELLOW)
+        pen.line(
+            [
+                x * left.scale,
+                y * left.scale,
+                left.photo.width + other_x * right.scale,
+                other_y * right.scale,
+            ],
+            YELLOW,
+        )
     return sheet

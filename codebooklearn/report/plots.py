@@ -27,7 +27,16 @@ def confusion(labels: Sequence[Any], predictions: Sequence[Any]) -> Figure:
     if len(classes) <= 20:
         for row, column in np.argwhere(shares >= 0.02):
             colour = "white" if shares[row, column] > 0.5 else "black"
-            axes.text(column, row, f"{100 * shares[row, column]:.0f}", ha="center", va="center", color=colour, size=8, in_layout=False)
+            axes.text(
+                column,
+                row,
+                f"{100 * shares[row, column]:.0f}",
+                ha="center",
+                va="center",
+                color=colour,
+                size=8,
+                in_layout=False,
+            )
     return figure
 
 
@@ -52,16 +61,25 @@ def word_usage(usage: Array, words: Sequence[str], classes: Sequence[Any]) -> Fi
 
 
 def curves(
-    series: Mapping[str, tuple[Sequence[float], Sequence[float]]], x_label: str, y_label: str, log: str = ""
+    series: Mapping[str, tuple[Sequence[float], Sequence[float]]],
+    x_label: str,
+    y_label: str,
+    log: str = "",
 ) -> Figure:
     """A line for each name's (x, y). `log` holds "x", "y" or both."""
     figure, axes = _canvas(x_label, y_label)
-    lines = [axes.plot(x, y, marker="o" if len(x) <= 20 else "", markersize=4)[0] for x, y in series.values()]
+    lines = [
+        axes.plot(x, y, marker="o" if len(x) <= 20 else "", markersize=4)[0]
+        for x, y in series.values()
+    ]
     if len(series) > 1:
         for text in axes.legend(lines, map(_short, series), frameon=False, fontsize=9).get_texts():
             text.set_parse_math(False)
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
-    for name, axis, set_scale in (("x", axes.xaxis, axes.set_xscale), ("y", axes.yaxis, axes.set_yscale)):
+    for name, axis, set_scale in (
+        ("x", axes.xaxis, axes.set_xscale),
+        ("y", axes.yaxis, axes.set_yscale),
+    ):
         if name in log:
             set_scale("log")
             axis.set_major_formatter("{x:g}")
@@ -71,19 +89,30 @@ def curves(
 
 def duality_gap(gaps: Sequence[float]) -> Figure:
     """`Solution.gaps`, or those of a round in `CodewordWeights.history_`."""
-    return curves({"gap": (range(len(gaps)), [max(gap, 1e-12) for gap in gaps])}, "certificate", "relative duality gap", log="y")
+    return curves(
+        {"gap": (range(len(gaps)), [max(gap, 1e-12) for gap in gaps])},
+        "certificate",
+        "relative duality gap",
+        log="y",
+    )
 
 
 def em_rounds(history: Sequence[Mapping[str, float]]) -> Figure:
     """`WeaklySupervisedCodebook.history_`."""
     rounds = range(1, len(history) + 1)
     names = {"change in labels": "change", "labels kept": "key_share"}
-    return curves({name: (rounds, [entry[key] for entry in history]) for name, key in names.items()}, "round", "share")
+    return curves(
+        {name: (rounds, [entry[key] for entry in history]) for name, key in names.items()},
+        "round",
+        "share",
+    )
 
 
 def bars(values: Mapping[str, float], label: str) -> Figure:
     figure, axes = _canvas(label, "", height=0.9 + 0.28 * len(values))
-    axes.bar_label(axes.barh(range(len(values)), list(values.values()), color=BLUE), fmt="%.3g", padding=3)
+    axes.bar_label(
+        axes.barh(range(len(values)), list(values.values()), color=BLUE), fmt="%.3g", padding=3
+    )
     _name_ticks(axes.yaxis, list(values))
     axes.invert_yaxis()
     axes.margins(x=0.12)
@@ -101,7 +130,9 @@ def _canvas(x_label: str, y_label: str, height: float = 3.2) -> tuple[Figure, Ax
 
 def _name_ticks(axis: Any, names: Any, **style: Any) -> None:
     places = range(0, len(names), -(-len(names) // _MOST_NAMES))
-    axis.set_ticks(places, [_short(names[place]) for place in places], parse_math=False, size=9, **style)
+    axis.set_ticks(
+        places, [_short(names[place]) for place in places], parse_math=False, size=9, **style
+    )
 
 
 def _short(name: Any) -> str:

@@ -32,7 +32,9 @@ class Judged(NamedTuple):
     lead: float
 
 
-def judge(photos: Sequence[Path], labels: Sequence[Any], scores: NDArray[Any], classes: NDArray[Any]) -> list[Judged]:
+def judge(
+    photos: Sequence[Path], labels: Sequence[Any], scores: NDArray[Any], classes: NDArray[Any]
+) -> list[Judged]:
     """Skipped photos, whose scores are NaN, are left out."""
     return [
         Judged(photo, label, classes[row.argmax()].item(), row.max() - row[classes == label].sum())
@@ -42,15 +44,33 @@ def judge(photos: Sequence[Path], labels: Sequence[Any], scores: NDArray[Any], c
 
 
 def classification(
-    model: ImageClassifier, photos: Sequence[Path], labels: Sequence[Any], judged: Sequence[Judged], test_accuracy: float | None
+    model: ImageClassifier,
+    photos: Sequence[Path],
+    labels: Sequence[Any],
+    judged: Sequence[Judged],
+    test_accuracy: float | None,
 ) -> list[Section]:
     codebook, table = model.encoder_.codebook_, model.validation_
     headlines = [("held-out accuracy", f"{row['accuracy']:.1%}") for row in table if row["chosen"]]
     if test_accuracy is not None:
         headlines.insert(0, ("test accuracy", f"{test_accuracy:.1%}"))
-    headlines += [("training photos", f"{len(photos) - len(model.skipped_):,}"), ("classes", f"{len(model.classes_):,}"), ("words", f"{codebook.n_words_:,}")]
+    headlines += [
+        ("training photos", f"{len(photos) - len(model.skipped_):,}"),
+        ("classes", f"{len(model.classes_):,}"),
+        ("words", f"{codebook.n_words_:,}"),
+    ]
     rows = [[row["weights"], row["classifier"], f"{row['accuracy']:.1%}"] for row in table]
-    tables = [Table(["weights", "classifier", "held-out accuracy"], rows, [row["chosen"] for row in table].index(True))] if rows else []
+    tables = (
+        [
+            Table(
+                ["weights", "classifier", "held-out accuracy"],
+                rows,
+                [row["chosen"] for row in table].index(True),
+            )
+        ]
+        if rows
+        else []
+    )
     text = "Each weighting and rule was tried on training photos that it had not learnt from, and the best was kept."
     sections = [Section("Classifier", text if rows else "", headlines, tables)]
 
@@ -58,52 +78,111 @@ def classification(
         wrong = sorted((row for row in judged if row.label != row.guess), key=lambda row: -row.lead)
         kind = "held-out training" if test_accuracy is None else "test"
         matrix = plots.confusion([row.label for row in judged], [row.guess for row in judged])
-        worst = [Picture.of_photo(Canvas(row.photo).photo, f"{row.label}, taken for {row.guess}", "bad") for row in wrong[:12]]
-        text = f"{len(wrong):,} of {len(judged):,} {kind} photos were mislabelled." + " The most confident mistakes are shown." * bool(wrong)
-        sections.append(Section("Mistakes", text, plots=[Picture.of_plot(matrix, "Per cent of each true class.")], strips=[worst]))
+        worst = [
+            Picture.of_photo(Canvas(row.photo).photo, f"{row.label}, taken for {row.guess}", "bad")
+            for row in wrong[:12]
+        ]
+        text = (
+            f"{len(wrong):,} of {len(judged):,} {kind} photos were mislabelled."
+            + " The most confident mistakes are shown." * bool(wrong)
+        )
+        sections.append(
+            Section(
+                "Mistakes",
+                text,
+                plots=[Picture.of_plot(matrix, "Per cent of each true class.")],
+                strips=[worst],
+            )
+        )
 
     learnt = model.learnt_weights_
     if learnt is not None and model.features_ is not None:
         readable = [photo for photo in range(len(photos)) if photo not in model.skipped_]
-        words, weights = word_gallery(model.features_, codebook, learnt.weights_, [photos[i] for i in readable], [labels[i] for i in readable])
+        words, weights = word_gallery(
+            model.features_,
+            codebook,
+            learnt.weights_,
+            [photos[i] for i in readable],
+            [labels[i] for i in readable],
+        )
         sections += [words, replace(weights, plots=[*weights.plots, _gap_plot(learnt)])]
     return sections + _supervision(codebook)
 
 
 def search(model: ImageSearch, n_queries: int = 4) -> list[Section]:
     ids = model.index_.ids
-    queries = [str(ids[place]) for place in np.unique(np.linspace(0, len(ids) - 1, n_queries).astype(int))]
+    queries = [
+        str(ids[place]) for place in np.unique(np.linspace(0, len(ids) - 1, n_queries).astype(int))
+    ]
     hits = model.search(queries, k=4, exclude=[[query] for query in queries])
     strips = []
     for row, query in enumerate(queries):
-        found = list(zip(map(str, hits.ids[row]), hits.scores[row], hits.matches[row], hits.is_match[row], strict=True))
+        found = list(
+            zip(
+                map(str, hits.ids[row]),
+                hits.scores[row],
+                hits.matches[row],
+                hits.is_match[row],
+                strict=True,
+            )
+        )
         strip = [
-            Picture.of_photo(Canvas(hit).photo, f"{Path(hit).name}: {score:.2f}, {len(points)} inliers", "good" * is_match)
+            Picture.of_photo(
+                Canvas(hit).photo,
+                f"{Path(hit).name}: {score:.2f}, {len(points)} inliers",
+                "good" * is_match,
+            )
             for hit, score, points, is_match in found
         ]
         pair = drawing.matches(query, found[0][0], found[0][2]) if found else Canvas(query).photo
-        strips.append([Picture.of_photo(pair, f"{Path(query).name} and its best hit", "double"), *strip])
+        strips.append(
+            [Picture.of_photo(pair, f"{Path(query).name} and its best hit", "double"), *strip]
+        )
     headlines = [("photos indexed", f"{len(ids):,}"), ("words", f"{model.codebook_.n_words_:,}")]
     text = "Some of the photos as queries, each left out of its own answer. A green frame is a verified match."
     return [Section("Search", text, headlines, strips=strips), *_supervision(model.codebook_)]
 
 
-def localisation(model: TagLocalizer, photos: Sequence[Path], tags: Sequence[Sequence[str]]) -> list[Section]:
-    readable = [photo for photo in range(len(photos)) if photo not in model.skipped_ and tags[photo]]
+def localisation(
+    model: TagLocalizer, photos: Sequence[Path], tags: Sequence[Sequence[str]]
+) -> list[Section]:
+    readable = [
+        photo for photo in range(len(photos)) if photo not in model.skipped_ and tags[photo]
+    ]
     several = [photo for photo in readable if len(tags[photo]) > 1] or readable
     pictures = []
-    for photo in (several[place] for place in np.unique(np.linspace(0, len(several) - 1, 6).astype(int))):
+    for photo in (
+        several[place] for place in np.unique(np.linspace(0, len(several) - 1, 6).astype(int))
+    ):
         strip = [Picture.of_photo(Canvas(photos[photo]).photo, photos[photo].name)]
         located = model.locate(photos[photo], among=tags[photo], max_side=320)
-        strip += [Picture.of_photo(Canvas(photos[photo]).glow(located.mask(tag)).photo, tag) for tag in tags[photo][:5]]
+        strip += [
+            Picture.of_photo(Canvas(photos[photo]).glow(located.mask(tag)).photo, tag)
+            for tag in tags[photo][:5]
+        ]
         pictures.append(strip)
     commonest = np.argsort(-model.tag_counts_, kind="stable")[:_MOST_ROWS]
-    senses = [(model.tags_[tag], model.tag_counts_[tag], model.senses_.get(model.tags_[tag])) for tag in commonest]
-    rows = [[tag, count, sense or "none", describe_sense(sense) if sense else ""] for tag, count, sense in senses]
+    senses = [
+        (model.tags_[tag], model.tag_counts_[tag], model.senses_.get(model.tags_[tag]))
+        for tag in commonest
+    ]
+    rows = [
+        [tag, count, sense or "none", describe_sense(sense) if sense else ""]
+        for tag, count, sense in senses
+    ]
     headlines = [("tags", f"{len(model.tags_):,}"), ("words", f"{model.codebook_.n_words_:,}")]
     return [
-        Section("Where the tags are", "Learnt from the photos' tags; each is shown among its photo's own.", headlines, strips=pictures),
-        Section("Tags", "The commonest, and the WordNet senses through which they support each other.", tables=[Table(["tag", "photos", "sense", "meaning"], rows)]),
+        Section(
+            "Where the tags are",
+            "Learnt from the photos' tags; each is shown among its photo's own.",
+            headlines,
+            strips=pictures,
+        ),
+        Section(
+            "Tags",
+            "The commonest, and the WordNet senses through which they support each other.",
+            tables=[Table(["tag", "photos", "sense", "meaning"], rows)],
+        ),
         *_supervision(model.codebook_),
     ]
 
@@ -113,9 +192,12 @@ def closing(metrics: Mapping[str, Any], settings: Mapping[str, Any]) -> list[Sec
     skipped = [[entry["reason"]] for entry in metrics.get("skipped", [])]
     text = f"{len(skipped):,} could not be read; metrics.json lists them all."
     seconds = {name: round(time, 2) for name, time in metrics["seconds"].items()}
-    timing = Picture.of_plot(plots.bars(seconds, "seconds"), f"Time for each stage, on {metrics['device']}.")
+    timing = Picture.of_plot(
+        plots.bars(seconds, "seconds"), f"Time for each stage, on {metrics['device']}."
+    )
     return [
-        *[Section("Skipped photos", text, tables=[Table(["reason"], skipped[:_MOST_ROWS])])] * bool(skipped),
+        *[Section("Skipped photos", text, tables=[Table(["reason"], skipped[:_MOST_ROWS])])]
+        * bool(skipped),
         Section("Run", plots=[timing], code=json.dumps(settings, indent=2, ensure_ascii=False)),
     ]
 

@@ -17,7 +17,11 @@ _PHOTOS_SAMPLED, _WORDS_SHOWN, _WORDS_LOCATED, _PATCHES = 75, 6, 20, 12
 
 
 def word_gallery(
-    features: Extractor, codebook: Codebook, weights: NDArray[Any], photos: Sequence[ImageLike], labels: Sequence[Any]
+    features: Extractor,
+    codebook: Codebook,
+    weights: NDArray[Any],
+    photos: Sequence[ImageLike],
+    labels: Sequence[Any],
 ) -> list[Section]:
     """Drawn from a sample of the photos, taken from each class in turn."""
     classes, numbers = np.unique(labels, return_inverse=True)
@@ -39,7 +43,10 @@ def word_gallery(
         return rng.permutation(np.flatnonzero(patches))[:n]
 
     def patches_of(word: int) -> Picture:
-        tiles = [canvases[owners[row]].crop(patch_box(frames[row]), 48) for row in some(words == word, _PATCHES)]
+        tiles = [
+            canvases[owners[row]].crop(patch_box(frames[row]), 48)
+            for row in some(words == word, _PATCHES)
+        ]
         return Picture.of_photo(mosaic(tiles), f"word {word}, weight {weights[word]:.3g}")
 
     def located(photo: int) -> Picture:
@@ -49,16 +56,24 @@ def word_gallery(
         return Picture.of_photo(canvases[photo].photo, str(labels[sample[photo]]))
 
     strips = [[patches_of(word) for word in group[:_WORDS_SHOWN]] for group in (highest, lowest)]
-    strips.append([located(photo) for photo in np.unique(np.linspace(0, len(sample) - 1, 6).astype(int))])
+    strips.append(
+        [located(photo) for photo in np.unique(np.linspace(0, len(sample) - 1, 6).astype(int))]
+    )
     shown = np.concatenate([highest[:_WORDS_SHOWN], lowest[:_WORDS_SHOWN]])
     seen, rows = np.unique(numbers[sample][owners], return_inverse=True)
-    usage = np.stack([np.bincount(rows, words == word) for word in shown], 1) / np.bincount(rows)[:, None]
+    usage = (
+        np.stack([np.bincount(rows, words == word) for word in shown], 1)
+        / np.bincount(rows)[:, None]
+    )
     text = (
         "Patches of the six highest-weighted words, then of six with the lowest weight. Below them, where "
         "high-weighted (red) and lowest-weighted (blue) words fall on photos."
     )
     plotted = [
-        Picture.of_plot(plots.weight_spectrum(weights), f"{np.mean(weights == 0):.0%} of the words have no weight."),
+        Picture.of_plot(
+            plots.weight_spectrum(weights),
+            f"{np.mean(weights == 0):.0%} of the words have no weight.",
+        ),
         Picture.of_plot(
             plots.word_usage(usage, list(map(str, shown)), classes[seen].tolist()),
             f"How often each class uses those words, in {len(sample)} photos: the highest-weighted are on the left.",

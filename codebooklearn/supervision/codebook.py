@@ -110,7 +110,13 @@ class WeaklySupervisedCodebook(Codebook):
             supervisor = self.supervisor(tags)
             sample = bags.sample(self.n_label_patches, rng)
             teachers = tags if tags.names else Tags.one_each(len(bags))
-            rounds = self._rounds(sample.whole(self._device), teachers.candidates(sample, self._device), supervisor, n_words, rng)
+            rounds = self._rounds(
+                sample.whole(self._device),
+                teachers.candidates(sample, self._device),
+                supervisor,
+                n_words,
+                rng,
+            )
             history, metric = [], None
             for metric, record in rounds:  # noqa: B007
                 history.append(record)
@@ -118,7 +124,11 @@ class WeaklySupervisedCodebook(Codebook):
         graph = self._graph(n_words, metric, rng).fit(bags)
         self.metric_ = np.eye(bags.width) if metric is None else as_numpy(metric)
         self.tags_, self.senses_, self.history_ = tags.names, supervisor.senses, history
-        self.space_, self.vocabulary_, self.n_features_in_ = graph.space_, graph.vocabulary_, bags.width
+        self.space_, self.vocabulary_, self.n_features_in_ = (
+            graph.space_,
+            graph.vocabulary_,
+            bags.width,
+        )
         return self
 
     def supervisor(self, tags: Tags) -> Supervisor:
@@ -127,12 +137,25 @@ class WeaklySupervisedCodebook(Codebook):
         if isinstance(noise, Mapping):
             for tag in noise:
                 check_choice("tag in instance_noise", tag, tags.names)
-        of_tags = [noise.get(name, 1) for name in tags.names] if isinstance(noise, Mapping) else [noise]
-        thresholds = torch.tensor([check_number("instance_noise", value) for value in of_tags], device=self._device)
-        return Supervisor(self.propagation, thresholds, *correlation_of(tags.names, self.correlation, self.senses, self._device))
+        of_tags = (
+            [noise.get(name, 1) for name in tags.names] if isinstance(noise, Mapping) else [noise]
+        )
+        thresholds = torch.tensor(
+            [check_number("instance_noise", value) for value in of_tags], device=self._device
+        )
+        return Supervisor(
+            self.propagation,
+            thresholds,
+            *correlation_of(tags.names, self.correlation, self.senses, self._device),
+        )
 
     def _rounds(
-        self, sample: Chunk, candidates: SparseRows, supervisor: Supervisor, n_words: int, rng: np.random.Generator
+        self,
+        sample: Chunk,
+        candidates: SparseRows,
+        supervisor: Supervisor,
+        n_words: int,
+        rng: np.random.Generator,
     ) -> Iterator[tuple[Tensor | None, dict[str, float]]]:
         points = Space.around(sample.descriptors, allow_bytes=False).enter(sample.descriptors)
         n_words = min(n_words, self.n_label_words or n_words, len(points))
@@ -141,7 +164,9 @@ class WeaklySupervisedCodebook(Codebook):
             graph = self._graph(n_words, metric, rng).fit(sample.descriptors)
             words = graph.assign(sample.descriptors)[:, 0]
             before = labels
-            labels, is_key, _ = supervisor.relabel(candidates, labels, sample.owners, words, graph.n_words_)
+            labels, is_key, _ = supervisor.relabel(
+                candidates, labels, sample.owners, words, graph.n_words_
+            )
             is_used = torch.as_tensor(rng.random(len(labels)) < self.strength, device=labels.device)
             supervision = candidates.with_values(labels).where(is_key & is_used)
             if self.metric_rule == "between":
@@ -153,6 +178,13 @@ class WeaklySupervisedCodebook(Codebook):
             if change < self.tol:
                 return
 
-    def _graph(self, n_words: int | None, metric: Tensor | None = None, rng: Seed = None) -> GraphCodebook:
+    def _graph(
+        self, n_words: int | None, metric: Tensor | None = None, rng: Seed = None
+    ) -> GraphCodebook:
         shared = ("n_layers", "paths", "weighting", "n_iterations", "samples_per_word", "device")
-        return GraphCodebook(n_words, metric=metric, random_state=rng, **{name: getattr(self, name) for name in shared})
+        return GraphCodebook(
+            n_words,
+            metric=metric,
+            random_state=rng,
+            **{name: getattr(self, name) for name in shared},
+        )

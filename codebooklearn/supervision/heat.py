@@ -43,8 +43,17 @@ class Located:
         areas, spans = np.bincount(regions.ravel())[1:], ndimage.find_objects(regions)
         down, across = np.divide(self.size, regions.shape)
         return [
-            (round(xs.start * across), round(ys.start * down), round(xs.stop * across), round(ys.stop * down))
-            for ys, xs in (spans[region] for region in np.argsort(-areas, kind="stable") if areas[region] >= _SMALLEST_BOX * regions.size)
+            (
+                round(xs.start * across),
+                round(ys.start * down),
+                round(xs.stop * across),
+                round(ys.stop * down),
+            )
+            for ys, xs in (
+                spans[region]
+                for region in np.argsort(-areas, kind="stable")
+                if areas[region] >= _SMALLEST_BOX * regions.size
+            )
         ]
 
     def _grid(self, tag: str) -> NDArray[np.float32]:
@@ -67,8 +76,14 @@ def smoothed(bag: Bag, shares: Tensor, smoothing: float) -> NDArray[np.float32]:
     def weights(length: int, places: Tensor) -> Tensor:
         n_cells = max(1, round(_GRID * length / longer))
         centres = (torch.arange(n_cells, device=shares.device) + 0.5) * (length / n_cells)
-        return (-0.5 * ((centres[:, None] - places) / (smoothing * longer)).square()).clamp(min=-30).exp()
+        return (
+            (-0.5 * ((centres[:, None] - places) / (smoothing * longer)).square())
+            .clamp(min=-30)
+            .exp()
+        )
 
     down, across = weights(bag.size[0], positions[:, 1]), weights(bag.size[1], positions[:, 0])
     mass = (down @ across.T).clamp(min=1e-30)
-    return np.stack([as_numpy(((down * share) @ across.T / mass).clamp(0, 1)) for share in shares.T])
+    return np.stack(
+        [as_numpy(((down * share) @ across.T / mass).clamp(0, 1)) for share in shares.T]
+    )

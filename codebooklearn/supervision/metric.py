@@ -12,7 +12,9 @@ STRENGTH = 1.0
 WHITEN = 0.0
 
 
-def pair_scatter(points: Tensor, words: Tensor, labels: SparseRows, correlation: SparseRows | None) -> Tensor:
+def pair_scatter(
+    points: Tensor, words: Tensor, labels: SparseRows, correlation: SparseRows | None
+) -> Tensor:
     """Eq. 10: the mean of W(l_i, l_j) (x_i - x_j)(x_i - x_j)ᵀ over pairs in one word; Eq. 9 if W = I.
 
     No pairs are needed. With Z a word's labels, h = Σz and S = ZᵀX, its sum is
@@ -22,7 +24,9 @@ def pair_scatter(points: Tensor, words: Tensor, labels: SparseRows, correlation:
     scatter = points.new_zeros(points.shape[1], points.shape[1], dtype=torch.float64)
     total = scatter.new_zeros(())
     labelled = labels.lengths.nonzero()[:, 0]
-    for members in labelled[words[labelled].argsort(stable=True)].split(torch.bincount(words[labelled]).tolist()):
+    for members in labelled[words[labelled].argsort(stable=True)].split(
+        torch.bincount(words[labelled]).tolist()
+    ):
         if len(members) < 2:
             continue
         own = labels[members]
@@ -36,20 +40,26 @@ def pair_scatter(points: Tensor, words: Tensor, labels: SparseRows, correlation:
     return scatter / total.clamp(min=1e-12)
 
 
-def within_word_metric(points: Tensor, words: Tensor, labels: SparseRows, correlation: SparseRows | None) -> Tensor:
+def within_word_metric(
+    points: Tensor, words: Tensor, labels: SparseRows, correlation: SparseRows | None
+) -> Tensor:
     """The paper's metric. Eq. 10 is a scatter, so it is inverted: co-labelled patches draw together."""
-    inverse = torch.linalg.inv(_shrunk(pair_scatter(points, words, labels, correlation)))
-    return torch.as_tensor((inverse + inverse.T) * len(inverse) / (2 * inverse.trace()))
+    inverse: Tensor = torch.linalg.inv(_shrunk(pair_scatter(points, words, labels, correlation)))
+    return (inverse + inverse.T) * len(inverse) / (2 * inverse.trace())
 
 
-def between_class_metric(points: Tensor, labels: SparseRows, correlation: SparseRows | None) -> Tensor:
+def between_class_metric(
+    points: Tensor, labels: SparseRows, correlation: SparseRows | None
+) -> Tensor:
     """I + B, where B = Σ⁻¹ (Σ_l m_l m_lᵀ) Σ⁻¹ stretches the directions in which tags' means differ.
 
     B is scaled to add as much variance as the points have: tr(BΣ) = tr Σ.
     """
     mean = points.mean(0)
     covariance = mean.new_zeros(len(mean), len(mean), dtype=torch.float64)
-    for centred in map_chunks(lambda rows: points[rows] - mean, len(points), 64 * len(mean), points.device):
+    for centred in map_chunks(
+        lambda rows: points[rows] - mean, len(points), 64 * len(mean), points.device
+    ):
         covariance += centred.T @ centred / len(points)
     covariance = _shrunk(covariance)
 
@@ -62,12 +72,14 @@ def between_class_metric(points: Tensor, labels: SparseRows, correlation: Sparse
         return identity
     means = sums[:, :-1] / sums[:, -1:]
     directions = torch.linalg.solve(covariance, (means - means.mean(0)).T)
-    between = directions @ directions.T
+    between: Tensor = directions @ directions.T
     added = (between * covariance).sum()
-    return torch.as_tensor(identity + STRENGTH * between * covariance.trace() / added) if added > 1e-12 else identity
+    return identity + STRENGTH * between * covariance.trace() / added if added > 1e-12 else identity
 
 
 def _shrunk(scatter: Tensor) -> Tensor:
     """Drawn towards a multiple of I, which also makes it invertible."""
     identity = torch.eye(len(scatter), dtype=scatter.dtype, device=scatter.device)
-    return (1 - SHRINKAGE) * scatter + SHRINKAGE * (float(scatter.trace()) / len(scatter) or 1) * identity
+    return (1 - SHRINKAGE) * scatter + SHRINKAGE * (
+        float(scatter.trace()) / len(scatter) or 1
+    ) * identity

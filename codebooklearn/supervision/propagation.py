@@ -27,7 +27,9 @@ class Supervisor:
     correlation: SparseRows | None
     senses: dict[str, str | None]
 
-    def relabel(self, candidates: SparseRows, labels: Tensor, owners: Tensor, words: Tensor, n_words: int) -> tuple[Tensor, Tensor, Tensor]:
+    def relabel(
+        self, candidates: SparseRows, labels: Tensor, owners: Tensor, words: Tensor, n_words: int
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """New labels, which of them are key instances, and each word's affinity to each tag."""
         propagation = Propagation(candidates, owners, words, n_words, self.correlation)
         noise = self.noise.expand(candidates.n_columns)[candidates.columns]
@@ -53,9 +55,15 @@ class Propagation:
 
         Gives each tag's share of each patch, and the words x tags table of P(word | tag) / P(word).
         """
-        _, groups, repeats = (self.owners * self.n_words + self.words).unique(return_inverse=True, return_counts=True)
+        _, groups, repeats = (self.owners * self.n_words + self.words).unique(
+            return_inverse=True, return_counts=True
+        )
         weights = repeats[groups].float().rsqrt()  # n repeats of a word in a photo count as √n
-        usage = SparseRows.from_entries(self.words * 0, self.words, (1, self.n_words), weights).dense().T
+        usage = (
+            SparseRows.from_entries(self.words * 0, self.words, (1, self.n_words), weights)
+            .dense()
+            .T
+        )
         usage = (usage + 1e-6) / usage.sum()
         prior, shares = _PRIOR * self.n_words, self.candidates.values
         for _ in range(_COMPETITION_ROUNDS):
@@ -81,7 +89,10 @@ class Propagation:
     def is_best_of_bag(self, scores: Tensor) -> Tensor:
         """Every tag of a photo keeps at least its best patch."""
         bags, members = self._bags
-        return scores == torch.segment_reduce(scores[members.columns], "max", offsets=members.offsets)[bags]
+        return (
+            scores
+            == torch.segment_reduce(scores[members.columns], "max", offsets=members.offsets)[bags]
+        )
 
     def _normalised(self, shares: Tensor) -> Tensor:
         return shares / self.candidates.with_values(shares).row_sums()[self._patches]
@@ -89,7 +100,9 @@ class Propagation:
     def _counts(self, labels: Tensor) -> Tensor:
         """HW, of shape words x tags."""
         cells, members = self._distinct_cells
-        counts = labels.new_zeros(self.n_words, self.candidates.n_columns).put_(cells, matvec(members, labels))
+        counts = labels.new_zeros(self.n_words, self.candidates.n_columns).put_(
+            cells, matvec(members, labels)
+        )
         if self.correlation is None:
             return counts
         return pool(self.correlation, counts.T.contiguous())[:, :-1].T.contiguous()
@@ -100,7 +113,9 @@ class Propagation:
 
     @cached_property
     def _cells(self) -> Tensor:
-        return self.words[self._patches].long() * self.candidates.n_columns + self.candidates.columns
+        return (
+            self.words[self._patches].long() * self.candidates.n_columns + self.candidates.columns
+        )
 
     @cached_property
     def _distinct_cells(self) -> tuple[Tensor, SparseRows]:

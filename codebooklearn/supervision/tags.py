@@ -33,15 +33,23 @@ class Tags:
         if isinstance(given, str):
             raise InputError("tags must hold a list of tags for each photo, not be one string")
         check_one_each("lists of tags", given, n_photos)
-        photos = [_regions_by_name(tags) for tags in (as_numpy(given) if isinstance(given, Tensor) else given)]
+        photos = [
+            _regions_by_name(tags)
+            for tags in (as_numpy(given) if isinstance(given, Tensor) else given)
+        ]
         names = sorted({name for regions in photos for name in regions})
         numbers = {name: number for number, name in enumerate(names)}
-        return cls(names, [{numbers[name]: regions[name] for name in sorted(regions)} for regions in photos])
+        return cls(
+            names,
+            [{numbers[name]: regions[name] for name in sorted(regions)} for regions in photos],
+        )
 
     @classmethod
     def one_each(cls, n_photos: int) -> Self:
         """Every photo as its own label."""
-        return cls([str(photo) for photo in range(n_photos)], [{photo: None} for photo in range(n_photos)])
+        return cls(
+            [str(photo) for photo in range(n_photos)], [{photo: None} for photo in range(n_photos)]
+        )
 
     def candidates(self, bags: Bags, device: torch.device) -> SparseRows:
         """Patches x tags: 1 where the photo has the tag, and the patch lies in its region if any."""
@@ -50,12 +58,14 @@ class Tags:
             allowed = np.ones((len(bag), len(regions)), bool)
             for place, region in enumerate(regions.values()):
                 if region is not None and len(bag):
-                    allowed[:, place] = as_numpy(_covered(bag, region))
+                    allowed[:, place] = as_numpy(covered(bag, region))
             lengths.append(allowed.sum(1))
             columns.append(np.array(list(regions), np.int32)[allowed.nonzero()[1]])
         offsets = offsets_of(torch.as_tensor(np.concatenate(lengths), device=device))
         tags = torch.as_tensor(np.concatenate(columns), device=device)
-        return SparseRows(offsets, tags, torch.ones_like(tags, dtype=torch.float32), len(self.names))
+        return SparseRows(
+            offsets, tags, torch.ones_like(tags, dtype=torch.float32), len(self.names)
+        )
 
 
 def tag_name(tag: Any) -> str:
@@ -64,7 +74,10 @@ def tag_name(tag: Any) -> str:
 
 
 def correlation_of(
-    names: list[str], correlation: str | Array, senses: Mapping[str, str] | None, device: torch.device
+    names: list[str],
+    correlation: str | Array,
+    senses: Mapping[str, str] | None,
+    device: torch.device,
 ) -> tuple[SparseRows | None, dict[str, str | None]]:
     """The matrix W between tags, None standing for the identity, and the senses chosen."""
     chosen: dict[str, str | None] = {}
@@ -72,14 +85,22 @@ def correlation_of(
         return None, chosen
     if isinstance(correlation, str):
         if correlation not in ("wordnet", "wordnet_raw"):
-            raise InputError(f"unknown correlation {correlation!r}: choose wordnet, wordnet_raw, None or a matrix")
+            raise InputError(
+                f"unknown correlation {correlation!r}: choose wordnet, wordnet_raw, None or a matrix"
+            )
         chosen = choose_senses(names, senses)
-        matrix = torch.as_tensor(wordnet_similarity(names, senses), dtype=torch.float32, device=device)
+        matrix = torch.as_tensor(
+            wordnet_similarity(names, senses), dtype=torch.float32, device=device
+        )
         if correlation == "wordnet":
             matrix = ((matrix - _UNRELATED) / (1 - _UNRELATED)).clamp(0, 1).square()
     else:
         matrix = as_tensor(correlation, "the correlation", device).float()
-        if matrix.shape != (len(names),) * 2 or (matrix < 0).any() or not torch.allclose(matrix, matrix.T):
+        if (
+            matrix.shape != (len(names),) * 2
+            or (matrix < 0).any()
+            or not torch.allclose(matrix, matrix.T)
+        ):
             raise InputError(
                 f"the correlation must be a symmetric, nonnegative {len(names)} x {len(names)} matrix, "
                 "with the tags in sorted order"
@@ -91,16 +112,21 @@ def _regions_by_name(tags: Any) -> dict[str, Array]:
     if not isinstance(tags, Mapping):
         is_single = isinstance(tags, str) or not hasattr(tags, "__iter__")
         tags = dict.fromkeys([tags] if is_single else tags)
-    is_given = {tag: tag is not None and tag == tag and bool(tag_name(tag)) for tag in tags}  # not NaN
+    is_given = {
+        tag: tag is not None and tag == tag and bool(tag_name(tag)) for tag in tags
+    }  # not NaN
     return {tag_name(tag): region for tag, region in tags.items() if is_given[tag]}
 
 
-def _covered(bag: Bag, region: Array) -> Tensor:
+def covered(bag: Bag, region: Array) -> Tensor:
+    """Which of a photo's descriptors lie in a box or a mask."""
     if np.ndim(region) == 1:
         return bag.inside(region)
     check_positions(bag.frames, "a mask")
     mask = as_tensor(region, "a mask", bag.frames.device)
     if tuple(mask.shape) != bag.size:
-        raise InputError(f"a mask has shape {tuple(mask.shape)} and its photo {bag.size}: make them equal")
+        raise InputError(
+            f"a mask has shape {tuple(mask.shape)} and its photo {bag.size}: make them equal"
+        )
     x, y = bag.positions.long().T
     return mask[y.clamp(0, bag.size[0] - 1), x.clamp(0, bag.size[1] - 1)] > 0

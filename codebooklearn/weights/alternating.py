@@ -56,7 +56,9 @@ def alternating(
         sigma = min(2 * sigma, 1e4 * C) if inexactness < _INEXACT_SHARE * gap else sigma / 1.5
 
 
-def _newton_step(block: SparseRows, weights: Tensor, unclipped: Tensor, sigma: float, C: float) -> Tensor:
+def _newton_step(
+    block: SparseRows, weights: Tensor, unclipped: Tensor, sigma: float, C: float
+) -> Tensor:
     """A projected Newton move of one block's weights that lowers L."""
 
     def lagrangian(move: Tensor) -> Tensor:
@@ -67,7 +69,9 @@ def _newton_step(block: SparseRows, weights: Tensor, unclipped: Tensor, sigma: f
     gradient = weights - matvec(block, unclipped.clamp(0, C), transpose=True)
     rounded = block[((unclipped > 0) & (unclipped < C)).nonzero()[:, 0]]
     hessian = torch.eye(len(weights), dtype=weights.dtype, device=weights.device)
-    for dense in map_chunks(lambda rows: rounded[rows].dense().double(), len(rounded), 16 * len(weights), block.device):
+    for dense in map_chunks(
+        lambda rows: rounded[rows].dense().double(), len(rounded), 16 * len(weights), block.device
+    ):
         hessian.addmm_(dense.T, dense, alpha=sigma)
     # Weights that their own gradient would take to zero are decoupled from the rest.
     is_free = weights * hessian.diagonal() > gradient

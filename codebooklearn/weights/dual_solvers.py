@@ -12,19 +12,25 @@ from codebooklearn.weights.problem import Iterate, TripletProblem
 _STEPS_BETWEEN_CERTIFICATES = 20
 
 
-def coordinate_ascent(problem: TripletProblem, state: Iterate, rng: np.random.Generator) -> Iterator[Iterate]:
+def coordinate_ascent(
+    problem: TripletProblem, state: Iterate, rng: np.random.Generator
+) -> Iterator[Iterate]:
     """Sweep the triplets that may still move. Each certificate looks at all of them again."""
     while True:
         alpha, v, gradient = state.alpha.clone(), state.v.clone(), 1 - state.margins
         is_held = ((alpha == 0) & (gradient < 0)) | ((alpha == problem.C) & (gradient > 0))
         typical_violation = gradient[~is_held].square().mean().sqrt().nan_to_num(0)
-        may_move = (~is_held | (gradient.abs() < 2 * typical_violation)) & (problem.squared_norms > 0)
+        may_move = (~is_held | (gradient.abs() < 2 * typical_violation)) & (
+            problem.squared_norms > 0
+        )
         if len(rows := may_move.nonzero()[:, 0]):
             ascent(problem.deltas, rows, problem.squared_norms, problem.C, alpha, v, rng)
         yield (state := problem.at(alpha, v))
 
 
-def accelerated_gradient(problem: TripletProblem, state: Iterate, rng: np.random.Generator) -> Iterator[Iterate]:
+def accelerated_gradient(
+    problem: TripletProblem, state: Iterate, rng: np.random.Generator
+) -> Iterator[Iterate]:
     """Projected gradient with momentum, and with each coordinate's step scaled by 1/|Δ|².
 
     Backtracking and restarts are chosen by `torch.where`, so a step never waits for the device.

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from sklearn.base import TransformerMixin
+from sklearn.utils import Tags
 from torch import Tensor
 
 from codebooklearn.core.arrays import Array, Seed, as_classes, as_generator, as_numpy, like
@@ -29,10 +30,17 @@ class WordWeights(TransformerMixin, HistogramEstimator):  # type: ignore[misc]
     weights_: NDArray[np.float64]
     prune: bool = False
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
+
     def transform(self, X: Array) -> Array:
         """The weighted histograms, whose plain intersection is the weighted similarity."""
         histograms = self._new_histograms(X)
-        return like(weigh(histograms, torch.tensor(self.weights_, device=self._device), self.prune), X)
+        return like(
+            weigh(histograms, torch.tensor(self.weights_, device=self._device), self.prune), X
+        )
 
     def _keep(self, weights: Tensor, histograms: SparseRows) -> Self:
         self.weights_, self.n_features_in_ = as_numpy(weights.double()), histograms.n_columns
@@ -48,7 +56,9 @@ class EqualWeights(WordWeights):
 
     def fit(self, X: Array, y: object = None) -> Self:
         histograms = self._training_histograms(X)
-        return self._keep(histograms.values.new_ones(count_words(histograms, self.n_words)), histograms)
+        return self._keep(
+            histograms.values.new_ones(count_words(histograms, self.n_words)), histograms
+        )
 
 
 class IdfWeights(EqualWeights):
@@ -139,7 +149,9 @@ class CodewordWeights(WordWeights):
 
         def draw() -> SparseRows:
             chosen = triplets if labels is None else self._sample(histograms, labels, rng)
-            return triplet_vectors(histograms, as_triplets(chosen, len(histograms), self._device), n_words)
+            return triplet_vectors(
+                histograms, as_triplets(chosen, len(histograms), self._device), n_words
+            )
 
         with stage("weights", rounds) as advance:
             deltas = draw()
@@ -149,15 +161,30 @@ class CodewordWeights(WordWeights):
             solutions: list[Solution] = []
             alpha = None
             for _ in range(rounds):
-                solution = solve(TripletProblem(deltas, self.C_), self.solver, self.tol, self.max_iter, rng, alpha)
+                solution = solve(
+                    TripletProblem(deltas, self.C_),
+                    self.solver,
+                    self.tol,
+                    self.max_iter,
+                    rng,
+                    alpha,
+                )
                 solutions.append(solution)
-                self.history_.append({"n_triplets": len(deltas), "gaps": solution.gaps, "weights": as_numpy(solution.weights)})
+                self.history_.append(
+                    {
+                        "n_triplets": len(deltas),
+                        "gaps": solution.gaps,
+                        "weights": as_numpy(solution.weights),
+                    }
+                )
                 if rounds > 1:
                     fresh = draw()
                     violated = fresh[(matvec(fresh, solution.weights) <= 0).nonzero()[:, 0]]
                     self.history_[-1]["error"] = len(violated) / len(fresh)
                     deltas = SparseRows.stack([deltas, violated])
-                    alpha = torch.cat([solution.multipliers, solution.weights.new_zeros(len(violated))])
+                    alpha = torch.cat(
+                        [solution.multipliers, solution.weights.new_zeros(len(violated))]
+                    )
                 advance(1)
 
         # The paper stops at the first rise in the error, which is often only sampling noise.
@@ -165,7 +192,9 @@ class CodewordWeights(WordWeights):
         self.objective_, self.gap_, self.n_iter_ = best.objective, best.gap, len(best.gaps)
         return self._keep(best.weights, histograms)
 
-    def _sample(self, histograms: SparseRows, labels: Integers, rng: np.random.Generator) -> Integers:
+    def _sample(
+        self, histograms: SparseRows, labels: Integers, rng: np.random.Generator
+    ) -> Integers:
         usual = min(max(_TRIPLETS_PER_PHOTO * len(labels), _FEWEST_TRIPLETS), _MOST_TRIPLETS)
         if self.sampling == "local":
             return local_triplets(histograms, labels, self.n_triplets or usual, rng)

@@ -24,11 +24,15 @@ def as_triplets(triplets: Array, n_rows: int, device: torch.device) -> Tensor:
     """The caller's own triplets, checked."""
     shape = tuple(np.shape(triplets))
     if len(shape) != 2 or shape[1] != 3 or not 0 < shape[0] <= MAX_TRIPLETS:
-        raise InputError(f"triplets must be 1 to {MAX_TRIPLETS:,} rows of (i, j, k), not of shape {shape}")
+        raise InputError(
+            f"triplets must be 1 to {MAX_TRIPLETS:,} rows of (i, j, k), not of shape {shape}"
+        )
     given = as_tensor(triplets, "triplets", device)
     indices = given.long()
     if ((indices != given) | (indices < 0) | (indices >= n_rows)).any():
-        raise InputError(f"triplets must hold row numbers of the histograms, from 0 to {n_rows - 1}")
+        raise InputError(
+            f"triplets must hold row numbers of the histograms, from 0 to {n_rows - 1}"
+        )
     return indices
 
 
@@ -43,7 +47,9 @@ def random_triplets(labels: Integers, n: int, rng: np.random.Generator) -> Integ
     return np.column_stack([anchors, by_class[near], by_class[far]])
 
 
-def local_triplets(histograms: SparseRows, labels: Integers, n: int, rng: np.random.Generator) -> Integers:
+def local_triplets(
+    histograms: SparseRows, labels: Integers, n: int, rng: np.random.Generator
+) -> Integers:
     """Triplets among each anchor's neighbours, which are the ones that decide a vote."""
     device = histograms.device
     classes = torch.as_tensor(labels, device=device)
@@ -59,7 +65,8 @@ def local_triplets(histograms: SparseRows, labels: Integers, n: int, rng: np.ran
         similarities.diagonal(rows.start).fill_(-1)
         same = classes[rows, None] == classes
         return torch.stack(
-            [largest(similarities.where(kind, -1), NEAREST_OF_OTHERS)[1] for kind in (same, ~same)], dim=1
+            [largest(similarities.where(kind, -1), NEAREST_OF_OTHERS)[1] for kind in (same, ~same)],
+            dim=1,
         )
 
     table: Any = in_chunks(neighbours, len(labels), 32 * len(labels), device).cpu().numpy()

@@ -69,7 +69,9 @@ def solve_triplet_qp(
     deltas = triplet_vectors(histograms, indices, count_words(histograms, n_words))
     problem = TripletProblem(deltas, check_positive("C", C))
     solution = solve(problem, solver, tol, max_iter, as_generator(random_state))
-    return replace(solution, weights=like(solution.weights, H), multipliers=like(solution.multipliers, H))
+    return replace(
+        solution, weights=like(solution.weights, H), multipliers=like(solution.multipliers, H)
+    )
 
 
 def solve(
@@ -107,7 +109,9 @@ def fastest_for(device: torch.device) -> str:
     return "coordinate" if device.type == "cpu" else "gradient"
 
 
-def _automatic(problem: TripletProblem, state: Iterate, rng: np.random.Generator) -> Iterator[Iterate]:
+def _automatic(
+    problem: TripletProblem, state: Iterate, rng: np.random.Generator
+) -> Iterator[Iterate]:
     """The device's first-order solver, then Newton's method if that would have been as quick.
 
     First-order solvers slow down in proportion to C. Newton's method, which is the alternating

@@ -11,7 +11,9 @@ from codebooklearn.kernels.nearest import Words
 
 
 @primitive
-def beam(points: Tensor, parents: Tensor, links: SparseRows, words: Words, k: int) -> tuple[Tensor, Tensor]:
+def beam(
+    points: Tensor, parents: Tensor, links: SparseRows, words: Words, k: int
+) -> tuple[Tensor, Tensor]:
     """Ids and squared distances as from `nearest`, padded with -1 and infinity.
 
     `parents` has a row for each point, of rows of `links`, or -1.
@@ -22,16 +24,23 @@ def beam(points: Tensor, parents: Tensor, links: SparseRows, words: Words, k: in
         chosen = parents[rows].flatten().long()
         runs, entries = expand_runs(links.offsets[chosen], lengths[chosen] * (chosen >= 0))
         shape = (len(points[rows]), len(words))
-        candidates = SparseRows.from_entries(runs // parents.shape[1], links.columns[entries], shape)
+        candidates = SparseRows.from_entries(
+            runs // parents.shape[1], links.columns[entries], shape
+        )
         owners = candidates.rows
         differences = points[rows][owners].float() - words.vectors[candidates.columns]
 
         # Lay the ragged candidates out in rows; they are in order of id, which settles ties.
-        places = torch.arange(len(owners), device=points.device) - offsets_of(candidates.lengths)[owners]
+        places = (
+            torch.arange(len(owners), device=points.device) - offsets_of(candidates.lengths)[owners]
+        )
         width = max(k, int(places.max()) + 1 if len(places) else 0)
         ids = parents.new_full((shape[0], width), -1)
         distances = differences.new_full((shape[0], width), torch.inf)
-        ids[owners, places], distances[owners, places] = candidates.columns, differences.square().sum(1)
+        ids[owners, places], distances[owners, places] = (
+            candidates.columns,
+            differences.square().sum(1),
+        )
         distances, best = smallest(distances, k)
         return ids.gather(1, best), distances
 

@@ -15,12 +15,19 @@ from codebooklearn.kernels.simd import arrays_of, compiled, prefetch
 _AHEAD = 8  # words between asking memory for one and measuring it
 
 
-def beam(points: Tensor, parents: Tensor, links: SparseRows, words: Words, k: int) -> tuple[Tensor, Tensor]:
+def beam(
+    points: Tensor, parents: Tensor, links: SparseRows, words: Words, k: int
+) -> tuple[Tensor, Tensor]:
     if "padded" not in words.prepared:
         words.prepared["padded"] = padded(words.vectors)
     order = parents[:, 0].argsort(stable=True).numpy()
     ids, distances = np.empty((len(points), k), np.int32), np.empty((len(points), k), np.float32)
-    inputs = (points.numpy(), parents.contiguous().numpy(), *arrays_of(links)[:2], words.prepared["padded"])
+    inputs = (
+        points.numpy(),
+        parents.contiguous().numpy(),
+        *arrays_of(links)[:2],
+        words.prepared["padded"],
+    )
     split_over_threads(
         lambda start, stop: _step(*inputs, order[start:stop], ids, distances),
         len(points),
@@ -31,7 +38,14 @@ def beam(points: Tensor, parents: Tensor, links: SparseRows, words: Words, k: in
 
 @compiled
 def _step(
-    points: Any, parents: Any, offsets: Any, children: Any, vectors: Any, order: Any, ids: Any, distances: Any
+    points: Any,
+    parents: Any,
+    offsets: Any,
+    children: Any,
+    vectors: Any,
+    order: Any,
+    ids: Any,
+    distances: Any,
 ) -> None:
     width = vectors.shape[1]
     point = blank_point(vectors)

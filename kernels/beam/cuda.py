@@ -9,7 +9,9 @@ from codebooklearn.core.sparse import SparseRows
 from codebooklearn.kernels.nearest import Words
 
 
-def beam(points: Tensor, parents: Tensor, links: SparseRows, words: Words, k: int) -> tuple[Tensor, Tensor]:
+def beam(
+    points: Tensor, parents: Tensor, links: SparseRows, words: Words, k: int
+) -> tuple[Tensor, Tensor]:
     ids = points.new_empty((len(points), k), dtype=torch.int32)
     distances = points.new_empty((len(points), k), dtype=torch.float32)
     kernel[(len(points),)](
@@ -21,7 +23,15 @@ def beam(points: Tensor, parents: Tensor, links: SparseRows, words: Words, k: in
 
 def tiling(width: int, n_parents: int, k: int) -> dict[str, int]:
     slots = triton.next_power_of_2(k)
-    return {"WIDTH": width, "PARENTS": n_parents, "K": k, "SLOTS": slots, "CHILDREN": 16, "DEPTH": 128, "num_warps": 1}
+    return {
+        "WIDTH": width,
+        "PARENTS": n_parents,
+        "K": k,
+        "SLOTS": slots,
+        "CHILDREN": 16,
+        "DEPTH": 128,
+        "num_warps": 1,
+    }
 
 
 @triton.jit
@@ -37,21 +47,34 @@ def kernel(
     best = tl.full((SLOTS,), NONE, tl.int64)
     for path in range(PARENTS):
         parent = tl.load(parents + row * PARENTS + path)
-        start, end = tl.load(offsets + parent, parent >= 0, 0), tl.load(offsets + parent + 1, parent >= 0, 0)
+        start, end = (
+            tl.load(offsets + parent, parent >= 0, 0),
+            tl.load(offsets + parent + 1, parent >= 0, 0),
+        )
         while start < end:
             entries = start + tl.arange(0, CHILDREN)
             child = tl.load(children + entries, entries < end, 0).to(tl.int64)
             squares = tl.zeros((CHILDREN,), tl.float32)
             for first in range(0, WIDTH, DEPTH):
                 dimensions = first + tl.arange(0, DEPTH)
-                point = tl.load(points + row * WIDTH + dimensions, dimensions < WIDTH, 0).to(tl.float32)
-                word = tl.load(words + child[:, None] * WIDTH + dimensions[None, :], dimensions[None, :] < WIDTH, 0)
+                point = tl.load(points + row * WIDTH + dimensions, dimensions < WIDTH, 0).to(
+                    tl.float32
+                )
+                word = tl.load(
+                    words + child[:, None] * WIDTH + dimensions[None, :],
+                    dimensions[None, :] < WIDTH,
+                    0,
+                )
                 difference = word.to(tl.float32) - point[None, :]
                 squares += tl.sum(difference * difference, 1)
-            keys = tl.where(entries < end, squares.to(tl.int32, bitcast=True).to(tl.int64) << 32 | child, NONE)
+            keys = tl.where(
+                entries < end, squares.to(tl.int32, bitcast=True).to(tl.int64) << 32 | child, NONE
+            )
             least = tl.min(keys, 0)
             while least < tl.max(best, 0):
-                if tl.min(tl.abs(best - least), 0) > 0:  # not reached through another parent already
+                if (
+                    tl.min(tl.abs(best - least), 0) > 0
+                ):  # not reached through another parent already
                     best = tl.where(slots == tl.argmax(best, 0), least, best)
                 keys = tl.where(keys == least, NONE, keys)
                 least = tl.min(keys, 0)

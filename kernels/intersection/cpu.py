@@ -24,7 +24,12 @@ def intersection(left: SparseRows, right: SparseRows) -> Tensor:
     ends = np.column_stack([np.arange(n_panels), np.arange(n_panels)[::-1]]).ravel()[:n_panels]
     split_over_threads(
         lambda start, stop: _fill(
-            *arrays_of(left), *arrays_of(right), left.n_columns, is_symmetric, ends[start:stop], matrix
+            *arrays_of(left),
+            *arrays_of(right),
+            left.n_columns,
+            is_symmetric,
+            ends[start:stop],
+            matrix,
         ),
         n_panels,
         8 * (len(left.values) * n_panels + len(right.values)),
@@ -42,7 +47,10 @@ def _fill(
         n_others = min(_OTHERS, matrix.shape[1] - first)
         n_rows = first + n_others if is_symmetric else len(matrix)
         sums = np.zeros((n_rows, _OTHERS), np.float32)
-        cursors, other_cursors = offsets[:n_rows].copy(), other_offsets[first : first + n_others].copy()
+        cursors, other_cursors = (
+            offsets[:n_rows].copy(),
+            other_offsets[first : first + n_others].copy(),
+        )
         for low in range(0, n_columns, _COLUMNS):
             high = low + _COLUMNS
             panel[:] = 0

@@ -49,5 +49,7 @@ def nearest(points: Tensor, words: Words, k: int) -> tuple[Tensor, Tensor]:
         partial, ids = smallest(torch.addmm(norms, chunk, vectors.T, alpha=-2), k)
         return ids.int(), (partial + chunk.square().sum(1, keepdim=True)).clamp_(min=0)
 
-    ids, distances = zip(*map_chunks(search, len(points), 32 * len(words), points.device), strict=True)
+    ids, distances = zip(
+        *map_chunks(search, len(points), 32 * len(words), points.device), strict=True
+    )
     return torch.cat(ids), torch.cat(distances)

@@ -27,9 +27,9 @@ from codebooklearn.kernels.simd import (
     lowest_bit,
     minimum,
     splat,
+    squares,
     store,
     total,
-    squares,
 )
 
 TILE = 6
@@ -52,7 +52,9 @@ def nearest(points: Tensor, words: Words, k: int) -> tuple[Tensor, Tensor]:
     rows = points.numpy()
     ids, distances = np.empty((len(rows), k), np.int32), np.empty((len(rows), k), np.float32)
     split_over_threads(
-        lambda start, stop: _search(rows[start:stop], *layout, ids[start:stop], distances[start:stop]),
+        lambda start, stop: _search(
+            rows[start:stop], *layout, ids[start:stop], distances[start:stop]
+        ),
         len(rows),
         len(rows) * layout.sketches.size / 8,
     )
@@ -78,7 +80,9 @@ def squared_distance(point: Any, vectors: Any, word: int) -> Any:
     sums = squares(load(point, 0, 16) - load(point, 0, 16))  # zeros, of the right type
     for block in range(0, whole, 128):
         for offset in range(0, 128, 16):  # of a fixed length, so that it is unrolled
-            sums += squares(load(point, block + offset, 16) - load(vectors, first + block + offset, 16))
+            sums += squares(
+                load(point, block + offset, 16) - load(vectors, first + block + offset, 16)
+            )
     for offset in range(whole, width, 16):
         sums += squares(load(point, offset, 16) - load(vectors, first + offset, 16))
     return np.float32(total(sums))
@@ -89,7 +93,8 @@ def offer(word: int, distance: Any, ids: Any, distances: Any) -> None:
     """Insert a word in a list sorted by distance and then id, if it belongs there."""
     place = len(ids)
     while place and (
-        distance < distances[place - 1] or (distance == distances[place - 1] and word < ids[place - 1])
+        distance < distances[place - 1]
+        or (distance == distances[place - 1] and word < ids[place - 1])
     ):
         place -= 1
         if place + 1 < len(ids):
@@ -109,7 +114,9 @@ def _lay_out(vectors: Tensor) -> _Layout:
     spare = -len(vectors) % 64
     sketches = pad(-2 * torch.column_stack([heads, tails]), (0, 0, 0, spare))
     norms = pad(norms * (1 - _SLACK), (0, spare), value=torch.inf).float()
-    return _Layout(padded(vectors), centre.numpy(), _panels(axes.T), _panels(sketches), norms.numpy())
+    return _Layout(
+        padded(vectors), centre.numpy(), _panels(axes.T), _panels(sketches), norms.numpy()
+    )
 
 
 def _panels(rows: Tensor) -> Any:
@@ -143,7 +150,14 @@ def _multiply(tile: Any, panels: Any, initial: Any, out: Any) -> None:
 
 @compiled
 def _search(
-    points: Any, vectors: Any, centre: Any, axes: Any, sketches: Any, norms: Any, ids: Any, distances: Any
+    points: Any,
+    vectors: Any,
+    centre: Any,
+    axes: Any,
+    sketches: Any,
+    norms: Any,
+    ids: Any,
+    distances: Any,
 ) -> None:
     n_head = sketches.shape[1] - 1
     centred = np.zeros((TILE, len(centre)), np.float32)

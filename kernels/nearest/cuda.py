@@ -14,7 +14,10 @@ def nearest(points: Tensor, words: Words, k: int) -> tuple[Tensor, Tensor]:
     is_bytes = points.dtype == torch.uint8
     if "cuda" not in words.prepared:
         centred = signed(words.vectors)
-        words.prepared["cuda"] = centred.to(torch.int8) if is_bytes else centred, centred.square().sum(1)
+        words.prepared["cuda"] = (
+            centred.to(torch.int8) if is_bytes else centred,
+            centred.square().sum(1),
+        )
     vectors, norms = cast(tuple[Tensor, Tensor], words.prepared["cuda"])
     ids = points.new_empty((len(points), k), dtype=torch.int32)
     distances = points.new_empty((len(points), k), dtype=torch.float32)
@@ -61,7 +64,9 @@ def kernel(
             if BYTES:
                 products = tl.dot(tile, tl.load(address, inside, 0), products, out_dtype=tl.int32)
             else:
-                products = tl.dot(tile, tl.load(address, inside, 0), products, input_precision="tf32x3")
+                products = tl.dot(
+                    tile, tl.load(address, inside, 0), products, input_precision="tf32x3"
+                )
         word_norms = tl.load(norms + columns, columns < n_words, float("inf"))
         scores = word_norms[None, :] - 2 * products.to(tl.float32)
 
@@ -87,14 +92,18 @@ def kernel(
         nearest_score = tl.min(best, 1)
         nearest_id = tl.min(tl.where(best == nearest_score[:, None], best_ids, n_words), 1)
         tl.store(ids + rows * K + rank, nearest_id, rows < n_points)
-        tl.store(distances + rows * K + rank, tl.maximum(nearest_score + own_norms, 0.0), rows < n_points)
+        tl.store(
+            distances + rows * K + rank, tl.maximum(nearest_score + own_norms, 0.0), rows < n_points
+        )
         best = tl.where(best_ids == nearest_id[:, None], float("inf"), best)
 
 
 @triton.jit
 def _load_points(points, rows, dimensions, n_points, WIDTH: tl.constexpr, BYTES: tl.constexpr):
     inside = (rows[:, None] < n_points) & (dimensions[None, :] < WIDTH)
-    tile = tl.load(points + rows[:, None] * WIDTH + dimensions[None, :], inside, 128 if BYTES else 0)
+    tile = tl.load(
+        points + rows[:, None] * WIDTH + dimensions[None, :], inside, 128 if BYTES else 0
+    )
     if BYTES:
         tile = (tile ^ 128).to(tl.int8, bitcast=True)  # flipping the top bit subtracts 128
     return tile

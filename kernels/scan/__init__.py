@@ -42,7 +42,11 @@ def scan(
         combine = torch.mul if multiply else torch.minimum
         votes = combine(queries.values[entries], lists.values[postings]) * weights[entries]
         votes *= agreement[hamming(query_codes[entries], codes[postings])]
-        entries, photos, votes = entries[votes > 0], lists.columns[postings[votes > 0]], votes[votes > 0]
+        entries, photos, votes = (
+            entries[votes > 0],
+            lists.columns[postings[votes > 0]],
+            votes[votes > 0],
+        )
         _, repeats = (entries * lists.n_columns + photos).unique_consecutive(return_counts=True)
         edges = offsets_of(repeats)
         best = torch.segment_reduce(votes, "max", offsets=edges) if len(votes) else votes
@@ -50,6 +54,8 @@ def scan(
         return SparseRows.from_entries(owners[entries[edges[:-1]]], photos[edges[:-1]], shape, best)
 
     scores = weights.new_zeros(len(queries), lists.n_columns)
-    for part in map_chunks(of, len(starts), 128 * int(lengths.sum()) / max(len(starts), 1), lists.device):
+    for part in map_chunks(
+        of, len(starts), 128 * int(lengths.sum()) / max(len(starts), 1), lists.device
+    ):
         scores[part.rows, part.columns] += part.values
     return scores

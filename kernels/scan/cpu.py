@@ -22,7 +22,14 @@ def scan(
 ) -> Tensor:
     scores = np.zeros((len(queries), lists.n_columns), np.float32)
     offsets, *entries = arrays_of(queries)
-    inputs = (*entries, query_codes.numpy(), weights.numpy(), *arrays_of(lists), codes.numpy(), agreement.numpy())
+    inputs = (
+        *entries,
+        query_codes.numpy(),
+        weights.numpy(),
+        *arrays_of(lists),
+        codes.numpy(),
+        agreement.numpy(),
+    )
     split_over_threads(
         lambda start, stop: _score(offsets[start:], *inputs, multiply, scores[start:stop]),
         len(queries),

@@ -18,7 +18,9 @@ def shift(modes: Tensor, points: Tensor, weights: Tensor, radius: float, falloff
 
     def sums(rows: slice) -> Tensor:
         chunk = modes[rows]
-        distances = torch.addmm(norms, chunk, points.T, alpha=-2) + chunk.square().sum(1, keepdim=True)
+        distances = torch.addmm(norms, chunk, points.T, alpha=-2) + chunk.square().sum(
+            1, keepdim=True
+        )
         return ((distances <= radius**2) * (-falloff * distances.clamp(min=0)).exp()) @ extended
 
     return in_chunks(sums, len(modes), 20 * len(points), modes.device)

@@ -34,10 +34,14 @@ def radius_search(queries: Tensor, points: Tensor, radius: float) -> tuple[Spars
     doubt = 4e-6 * (float(queries.square().sum(1).max()) + limit)
     found = faiss.RangeSearchResult(len(queries))
     pointers = [faiss.swig_ptr(part.numpy()) for part in (queries, points)]
-    faiss.range_search_L2sqr(*pointers, points.shape[1], len(queries), len(points), limit + doubt, found)
+    faiss.range_search_L2sqr(
+        *pointers, points.shape[1], len(queries), len(points), limit + doubt, found
+    )
     offsets = _copied(found.lims, len(queries) + 1, np.int64)
     distances = _copied(found.distances, int(offsets[-1]), np.float32)
-    pairs = SparseRows(offsets, _copied(found.labels, len(distances), np.int32), distances, len(points))
+    pairs = SparseRows(
+        offsets, _copied(found.labels, len(distances), np.int32), distances, len(points)
+    )
 
     unsure = (distances > (limit - doubt if doubt < 1e-3 * limit else -1)).nonzero()[:, 0]
     owners = torch.searchsorted(offsets, unsure, right=True) - 1
@@ -51,4 +55,6 @@ def radius_search(queries: Tensor, points: Tensor, radius: float) -> tuple[Spars
 
 
 def _copied(pointer: Any, length: int, dtype: type) -> Tensor:
-    return torch.from_numpy(faiss.rev_swig_ptr(pointer, length).astype(dtype) if length else np.empty(0, dtype))
+    return torch.from_numpy(
+        faiss.rev_swig_ptr(pointer, length).astype(dtype) if length else np.empty(0, dtype)
+    )

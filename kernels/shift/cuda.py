@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-TILING = {"MODES": 32, "POINTS": 64, "DEPTH": 32, "num_warps": 4}
+TILING = {"MODES": 32, "POINTS": 64, "DEPTH": 32, "num_warps": 8}
 _PROGRAMS_TO_FILL_A_GPU = 512
 
 
@@ -41,14 +41,23 @@ def kernel(
             point = _load(points, others, end, start + tl.arange(0, DEPTH), WIDTH)
             distances += tl.sum(mode * mode, 1)[:, None] + tl.sum(point * point, 1)[None, :]
             distances -= 2 * tl.dot(mode, tl.trans(point), input_precision="tf32x3")
-        shares = tl.load(weights + others, others < end, 0)[None, :] * tl.exp(-falloff * tl.maximum(distances, 0.0))
+        shares = tl.load(weights + others, others < end, 0)[None, :] * tl.exp(
+            -falloff * tl.maximum(distances, 0.0)
+        )
         shares = tl.where(distances <= limit, shares, 0.0)
-        moments += tl.dot(shares, _load(points, others, end, columns, WIDTH), input_precision="tf32x3")
+        moments += tl.dot(
+            shares, _load(points, others, end, columns, WIDTH), input_precision="tf32x3"
+        )
         masses += tl.sum(shares, 1)
         first += POINTS
     out = sums + (tl.program_id(2).to(tl.int64) * n_modes + rows) * (WIDTH + 1)
-    tl.store(out[:, None] + columns[None, :], moments, (rows[:, None] < n_modes) & (columns[None, :] < WIDTH))
-    tl.store(out + WIDTH, masses, (rows < n_modes) & (tl.program_id(1) == 0))
+    tl.store(
+        out[:, None] + columns[None, :],
+        moments,
+        (rows[:, None] < n_modes) & (columns[None, :] < WIDTH),
+    )
+    if tl.program_id(1) == 0:
+        tl.store(out + WIDTH, masses, rows < n_modes)
 
 
 @triton.jit

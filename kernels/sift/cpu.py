@@ -64,7 +64,9 @@ def _eighths_of_a_turn(dx: Any, dy: Any) -> Any:
     """atan2 from 0 to 8, by a polynomial that vectorises; its error is 1e-4 of an eighth."""
     ratio = min(abs(dx), abs(dy)) / (max(abs(dx), abs(dy)) + _F(1e-20))
     square = ratio * ratio
-    turn = ratio * (_F(1.27224) + square * (_F(-0.40894) + square * (_F(0.18623) - square * _F(0.04963))))
+    turn = ratio * (
+        _F(1.27224) + square * (_F(-0.40894) + square * (_F(0.18623) - square * _F(0.04963)))
+    )
     turn = _F(2) - turn if abs(dy) > abs(dx) else turn
     turn = _F(4) - turn if dx < 0 else turn
     return _F(8) - turn if dy < 0 else turn

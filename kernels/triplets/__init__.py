@@ -29,7 +29,11 @@ def _word_major(histograms: SparseRows, n_words: int) -> SparseRows:
 
 
 def over_anchor_words(
-    differences: Differences, histograms: SparseRows, indices: Tensor, n_words: int, bytes_per_entry: int
+    differences: Differences,
+    histograms: SparseRows,
+    indices: Tensor,
+    n_words: int,
+    bytes_per_entry: int,
 ) -> SparseRows:
     """Δ is zero off the anchor's words, so `differences` is asked for those alone.
 
@@ -46,7 +50,9 @@ def over_anchor_words(
         first = runs_of_photos[indices[rows, 0]]
         n_runs = runs_of_photos[indices[rows, 0] + 1] - first
         owners, runs = expand_runs(first, n_runs)
-        values = differences(ordered, edges, runs, indices[rows, 1][owners], indices[rows, 2][owners])
+        values = differences(
+            ordered, edges, runs, indices[rows, 1][owners], indices[rows, 2][owners]
+        )
         deltas = SparseRows(offsets_of(n_runs), (keys[runs] % n_words).int(), values, n_words)
         return deltas.where(values != 0)
 
@@ -54,7 +60,9 @@ def over_anchor_words(
     return SparseRows.stack(list(map_chunks(build, len(indices), row_bytes, ordered.device)))
 
 
-def _differences(ordered: SparseRows, edges: Tensor, runs: Tensor, near: Tensor, far: Tensor) -> Tensor:
+def _differences(
+    ordered: SparseRows, edges: Tensor, runs: Tensor, near: Tensor, far: Tensor
+) -> Tensor:
     lengths = edges[runs + 1] - edges[runs]
     owners, entries = expand_runs(edges[runs], lengths)
     keys = ordered.rows * ordered.n_columns + ordered.columns
@@ -62,6 +70,8 @@ def _differences(ordered: SparseRows, edges: Tensor, runs: Tensor, near: Tensor,
     def shared_with(photos: Tensor) -> Tensor:
         wanted = photos[owners] * ordered.n_columns + ordered.columns[entries]
         found = torch.searchsorted(keys, wanted).clamp_(max=len(keys) - 1)
-        return torch.minimum(ordered.values[entries], ordered.values[found]) * (keys[found] == wanted)
+        return torch.minimum(ordered.values[entries], ordered.values[found]) * (
+            keys[found] == wanted
+        )
 
     return sum_runs(shared_with(near) - shared_with(far), offsets_of(lengths))

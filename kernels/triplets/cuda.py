@@ -14,22 +14,46 @@ def triplets(histograms: SparseRows, indices: Tensor, n_words: int) -> SparseRow
     return over_anchor_words(_differences, histograms, indices, n_words, bytes_per_entry=48)
 
 
-def _differences(ordered: SparseRows, edges: Tensor, runs: Tensor, near: Tensor, far: Tensor) -> Tensor:
+def _differences(
+    ordered: SparseRows, edges: Tensor, runs: Tensor, near: Tensor, far: Tensor
+) -> Tensor:
     out = ordered.values.new_empty(len(runs))
     rows = (ordered.offsets, ordered.columns, ordered.values)
     kernel[(triton.cdiv(len(runs), TILING["BLOCK"]),)](
-        *rows, edges, runs, near, far, out, len(runs), STEPS=ordered.n_columns.bit_length(), **TILING
+        *rows,
+        edges,
+        runs,
+        near,
+        far,
+        out,
+        len(runs),
+        STEPS=ordered.n_columns.bit_length(),
+        **TILING,
     )
     return out
 
 
 @triton.jit
 def kernel(
-    offsets, columns, values, edges, runs, near, far, out, n_runs, STEPS: tl.constexpr, BLOCK: tl.constexpr
+    offsets,
+    columns,
+    values,
+    edges,
+    runs,
+    near,
+    far,
+    out,
+    n_runs,
+    STEPS: tl.constexpr,
+    BLOCK: tl.constexpr,
 ):
     lanes = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     used = lanes < n_runs
-    run, j, k = tl.load(runs + lanes, used, 0), tl.load(near + lanes, used, 0), tl.load(far + lanes, used, 0)
+    run, j, k = (
+        tl.load(runs + lanes, used, 0),
+        tl.load(near + lanes, used, 0),
+        tl.load(far + lanes, used, 0),
+    )
     entry, end = tl.load(edges + run, used, 0), tl.load(edges + run + 1, used, 0)
     sums = tl.zeros((BLOCK,), values.dtype.element_ty)
     while tl.max(end - entry, 0) > 0:

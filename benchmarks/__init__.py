@@ -1,0 +1,1 @@
+"""CPU against CUDA against the peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,114 @@
+"""Timing, peak memory, and the row that a benchmark gives."""
+
+import contextlib
+import re
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from codebooklearn.core.arrays import as_numpy
+from codebooklearn.kernels.dispatch import using
+
+DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
+Work = Callable[[], Any]
+
+_MOST_RUNS, _ENOUGH_SECONDS, _LONG_SECONDS = 7, 2.0, 8.0
+
+
+@dataclass
+class Row:
+    """`seconds` is by device, `peers` by name; a peer that is not installed is None."""
+
+    stage: str
+    input: str
+    seconds: dict[str, float] = field(default_factory=dict)
+    peers: dict[str, float | None] = field(default_factory=dict)
+    peak_gb: dict[str, float] = field(default_factory=dict)
+    limit_share: dict[str, float] = field(default_factory=dict)
+    device_difference: float | None = None
+    notes: dict[str, Any] = field(default_factory=dict)
+
+    def ours(self, prepare: Callable[[str], Work], flops: float = 0, moved: float = 0, plain: bool = False) -> Any:
+        """Time `prepare(device)()` on each device, and give the CPU's result.
+
+        `flops` and bytes `moved` are those of the textbook algorithm. With `plain`, the GPU is also
+        timed without its Triton kernels.
+        """
+        results = {}
+        for device in DEVICES:
+            work = prepare(device)
+            _reset_peak(device)
+            self.seconds[device], results[device] = timed(work)
+            self.peak_gb[device] = _peak_gb(device)
+            if flops or moved:
+                most_flops, most_bytes = limits(device)
+                self.limit_share[device] = max(flops / most_flops, moved / most_bytes) / self.seconds[device]
+            if plain and device == "cuda":
+                with using("plain"):
+                    self.seconds["cuda, plain torch"] = timed(work)[0]
+        if "cuda" in results:
+            self.device_difference = difference(results["cpu"], results["cuda"])
+        return results["cpu"]
+
+    def peer(self, name: str, prepare: Callable[[], Work]) -> Any:
+        try:
+            work = prepare()
+        except ImportError:
+            self.peers[name] = None
+            return None
+        self.peers[name], result = timed(work)
+        return result
+
+
+def timed(work: Work) -> tuple[float, Any]:
+    """The median of up to seven runs after a warm-up. Work of over eight seconds is run once."""
+    times: list[float] = []
+    while len(times) < 2 or (len(times) <= _MOST_RUNS and sum(times[1:]) < _ENOUGH_SECONDS):
+        start = time.perf_counter()
+        result = work()
+        if "cuda" in DEVICES:
+            torch.cuda.synchronize()
+        times.append(time.perf_counter() - start)
+        if times[0] > _LONG_SECONDS:
+            return times[0], result
+    return statistics.median(times[1:]), result
+
+
+def difference(ours: Any, theirs: Any) -> float | None:
+    """The share of ids or labels that differ, or the largest difference of floats over their peak."""
+    if not isinstance(ours, np.ndarray | torch.Tensor | float) or np.shape(ours) != np.shape(theirs):
+        return None
+    ours, theirs = as_numpy(ours), as_numpy(theirs)
+    return float(np.abs(ours - theirs).max() / np.abs(ours).max() if ours.dtype.kind == "f" else np.mean(ours != theirs))
+
+
+@cache
+def limits(device: str) -> tuple[float, float]:
+    """What this machine reaches in a large float32 product, and in a large copy: flops and bytes a second."""
+    side = 8192 if device == "cuda" else 1536
+    matrix, source = torch.ones(side, side, device=device), torch.ones(2**25, device=device)
+    target = torch.empty_like(source)
+    return 2 * side**3 / timed(lambda: matrix @ matrix)[0], 2 * source.nbytes / timed(lambda: target.copy_(source))[0]
+
+
+def _reset_peak(device: str) -> None:
+    if device == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+    with contextlib.suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")
+
+
+def _peak_gb(device: str) -> float:
+    """The GPU's tensors or, on Linux, the whole process."""
+    if device == "cuda":
+        return torch.cuda.max_memory_allocated() / 1e9
+    with contextlib.suppress(OSError):
+        return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1e9
+    return float("nan")

@@ -1,0 +1,66 @@
+"""docs/benchmarks.md and its chart, made from the saved results."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from codebooklearn.report.plots import bars
+
+RESULTS = Path(__file__).parent / "results"
+DOCS = Path(__file__).parent.parent / "docs"
+_MARK = "<!-- From here on, `python -m benchmarks --save` writes this page. -->"
+_HEADER = ["stage", "input", "CPU", "CUDA", "peers, and their time over our CPU's", "peak GB", "of limit", "notes"]
+
+Saved = dict[str, Any]
+
+
+def markdown(rows: list[Saved]) -> list[str]:
+    return [f"| {' | '.join(cells)} |" for cells in (_HEADER, ["---"] * len(_HEADER), *map(_cells, rows))]
+
+
+def write_docs() -> None:
+    page = DOCS / "benchmarks.md"
+    lines = [page.read_text(encoding="utf-8").partition(_MARK)[0] + _MARK]
+    for path in sorted(RESULTS.glob("*.json")):
+        results = json.loads(path.read_text(encoding="utf-8"))
+        rows = [row for group in results["rows"].values() for row in group]
+        software = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
+        lines += ["", f"## {results['hardware']}" + ("" if results["real_photos"] else ": quick run"), "", f"{software}.", ""]
+        ratios = {}
+        for row in rows:
+            if fastest := min(filter(None, row["peers"].values()), default=None):
+                ratios.setdefault(row["stage"], fastest / row["seconds"]["cpu"])
+        if ratios:
+            figure = bars(ratios, "the fastest peer's time over ours, on the CPU")
+            figure.savefig(DOCS / f"images/{path.stem}.png", dpi=110)
+            lines += [f"![Speed against the fastest peer, for each stage's first row](images/{path.stem}.png)", ""]
+        lines += markdown(rows)
+    page.write_text("\n".join(lines) + "\n", encoding="utf-8")
+
+
+def _cells(row: Saved) -> list[str]:
+    cpu, notes = row["seconds"]["cpu"], dict(row["notes"])
+    cuda = f"{_time(seconds)} ({cpu / seconds:.1f}x)" if (seconds := row["seconds"].get("cuda")) else "not run"
+    if plain := row["seconds"].get("cuda, plain torch"):
+        notes["CUDA without Triton"] = _time(plain)
+    if row["device_difference"] is not None:
+        notes["difference between devices"] = f"{row['device_difference']:.0e}"
+    peers = [f"{name} {_time(seconds)} (**{seconds / cpu:.1f}x**)" if seconds else f"{name} is not installed" for name, seconds in row["peers"].items()]
+    return [
+        row["stage"],
+        row["input"],
+        _time(cpu),
+        cuda,
+        "; ".join(peers),
+        " / ".join(f"{peak:.2f}" for peak in row["peak_gb"].values()),
+        " / ".join(f"{share:.0%}" for share in row["limit_share"].values()),
+        "; ".join(f"{name}: {_note(value)}" for name, value in notes.items()),
+    ]
+
+
+def _note(value: Any) -> str:
+    return ", ".join(f"{name} {part}" for name, part in value.items()) if isinstance(value, dict) else str(value)
+
+
+def _time(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{1000 * seconds:.3g} ms"

@@ -1,0 +1,129 @@
+"""Every primitive on a small random problem of awkward sizes, against its plain form on the CPU."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from codebooklearn.core.devices import CPU
+from codebooklearn.core.sparse import SparseRows
+from codebooklearn.kernels.ascent import ascent
+from codebooklearn.kernels.beam import beam
+from codebooklearn.kernels.dispatch import using
+from codebooklearn.kernels.intersection import intersection
+from codebooklearn.kernels.matvec import matvec
+from codebooklearn.kernels.nearest import Words, nearest
+from codebooklearn.kernels.pool import pool
+from codebooklearn.kernels.scan import scan
+from codebooklearn.kernels.shift import shift
+from codebooklearn.kernels.sift import sift
+from codebooklearn.kernels.triplets import triplets
+
+
+class Problem:
+    """A method for each primitive, which draws its inputs and gives its outputs."""
+
+    def __init__(self, seed: int, device: torch.device) -> None:
+        self.rng, self.device = np.random.default_rng(seed), device
+        self.n, self.m, self.width = (int(self.rng.integers(9, high)) for high in (80, 150, 200))
+
+    def nearest(self) -> list[Tensor]:
+        points, words = (
+            self._bytes(self.n),
+            self._bytes(self.m // 2 + 4).repeat(2, 1),
+        )  # all words tie
+        return [
+            *nearest(points, Words(words), 1),
+            *nearest(points, Words(words), 3),
+            nearest(points / 7, Words(words / 7), 5)[1],
+        ]
+
+    def beam(self) -> list[Tensor]:
+        parents = self._tensor(self.rng.integers(-1, 7, (9, 3)), torch.int32)
+        points, links, words = self._bytes(9), self._sparse(7, self.m), self._bytes(self.m)
+        return [
+            *beam(points, parents, links, Words(words), 5),
+            beam(points / 7, parents, links, Words(words / 7), 1)[1],
+        ]
+
+    def intersection(self) -> list[Tensor]:
+        left, right = self._sparse(9, 8 * self.width), self._sparse(self.m, 8 * self.width)
+        return [intersection(left, right), intersection(left, left)]
+
+    def triplets(self) -> list[Tensor]:
+        indices = self._tensor(self.rng.integers(9, size=(self.n, 3)), torch.int64)
+        return [triplets(self._sparse(9, 5 * 23), indices, 23).dense()]
+
+    def matvec(self) -> list[Tensor]:
+        rows, vector = (
+            self._sparse(self.n, self.m),
+            self._tensor(self.rng.random(self.m), torch.float64),
+        )
+        return [product := matvec(rows, vector), matvec(rows, product, transpose=True)]
+
+    def ascent(self) -> list[Tensor]:
+        deltas = SparseRows.from_dense(self._tensor(self.rng.normal(size=(5, 40))))
+        norms, rows = deltas.dense().double().square().sum(1), torch.arange(5, device=self.device)
+        alpha, v = norms.new_zeros(5), norms.new_zeros(40)
+        for _ in range(6):
+            ascent(deltas, rows, norms, 0.05, alpha, v, self.rng)
+        return [alpha.sum() - v.clamp(min=0).square().sum() / 2]
+
+    def shift(self) -> list[Tensor]:
+        # Whole coordinates and a radius between whole distances keep every point off the boundary.
+        modes, points = (
+            self._tensor(self.rng.integers(3, size=(n, self.width))) for n in (self.n, self.m)
+        )
+        weights, radius = self._tensor(self.rng.random(self.m)), (4 * self.width // 3 + 0.5) ** 0.5
+        return [shift(modes, points, weights, radius, falloff) for falloff in (0.0, 0.01)]
+
+    def pool(self) -> list[Tensor]:
+        return [pool(self._sparse(self.n, self.m), self._bytes(self.m))]
+
+    def scan(self) -> list[Tensor]:
+        queries, lists = self._sparse(4, self.n), self._sparse(self.n, self.m)
+        lists = SparseRows(lists.offsets, lists.columns // 2, lists.values, self.m)  # photos repeat
+        ours, theirs = (
+            self._tensor(self.rng.integers(-(2**63), 2**63, (len(rows.values), 2)), torch.int64)
+            for rows in (queries, lists)
+        )
+        agreement = self._tensor(np.linspace(1, -1, 129).clip(min=0))
+        return [
+            scan(queries, ours, queries.values, lists, theirs, agreement, multiply)
+            for multiply in (False, True)
+        ]
+
+    def sift(self) -> list[Tensor]:
+        grey = self._tensor(self.rng.random((self.n + 20, self.m + 20)).cumsum(1) * 9)
+        return [sift(grey, size, step, 3.0) for size, step in ((8, 8), (20, 7))]
+
+    def _tensor(self, values: Any, dtype: torch.dtype = torch.float32) -> Tensor:
+        return torch.tensor(values, dtype=dtype, device=self.device)
+
+    def _bytes(self, n_rows: int) -> Tensor:
+        return self._tensor(self.rng.integers(256, size=(n_rows, self.width)), torch.uint8)
+
+    def _sparse(self, n_rows: int, n_columns: int) -> SparseRows:
+        values = self.rng.random((n_rows, n_columns)) * (self.rng.random((n_rows, n_columns)) < 0.3)
+        values[1] = 0
+        return SparseRows.from_dense(self._tensor(values))
+
+
+PRIMITIVES: dict[str, Callable[[Problem], list[Tensor]]] = {
+    name: method for name, method in vars(Problem).items() if not name.startswith("_")
+}
+
+
+def agrees(name: str, device: torch.device, seed: int = 0) -> bool:
+    """Ids must be equal, floats close, and bytes within one, which is rounding."""
+    results = PRIMITIVES[name](Problem(seed, device))
+    with using("plain"):
+        references = PRIMITIVES[name](Problem(seed, CPU))
+    for result, reference in zip(results, references, strict=True):
+        slack = {torch.uint8: 1.0, torch.int32: 0.0}.get(reference.dtype, 1e-5)
+        ours, theirs = result.cpu().double(), reference.double()
+        if ours.shape != theirs.shape or not torch.allclose(ours, theirs, rtol=1e-4, atol=slack):
+            return False
+    return True

@@ -1,0 +1,56 @@
+"""Tuned variants against the plain forms, and the plain forms against numpy."""
+
+import numpy as np
+import pytest
+import torch
+
+from codebooklearn.core.sparse import SparseRows
+from codebooklearn.kernels.beam import beam
+from codebooklearn.kernels.dispatch import using, variant_for
+from codebooklearn.kernels.nearest import Words, nearest
+from codebooklearn.kernels.selfcheck import PRIMITIVES, agrees
+from codebooklearn.kernels.triplets import triplets
+
+
+@pytest.mark.parametrize("name", PRIMITIVES)
+def test_the_tuned_variant_agrees_with_the_plain_one(name, device):
+    assert all(agrees(name, torch.device(device), seed) for seed in range(6))
+
+
+def test_a_wrong_kernel_is_noticed(monkeypatch):
+    monkeypatch.setattr("codebooklearn.kernels.pool.cpu._sum", lambda *arguments: arguments[-1].fill(1))
+    assert not agrees("pool", torch.device("cpu"))
+
+
+def test_a_device_without_a_variant_runs_the_plain_form():
+    assert variant_for("codebooklearn.kernels.nearest", torch.device("cpu")) == "cpu"
+    assert variant_for("codebooklearn.kernels.nearest", torch.device("meta")) == "plain"
+
+
+@pytest.mark.parametrize(("n_words", "k"), [(1, 1), (7, 7), (65, 3), (300, 1), (300, 70)])
+@pytest.mark.parametrize("variant", ["plain", "cpu"])
+def test_nearest_words_of_bytes_are_exact(bags, variant, n_words, k):
+    points, words = bags.descriptors[::101], bags.descriptors[5::97][:n_words]
+    distances = np.square(points[:, None].astype(int) - words).sum(2)
+    with using(variant):
+        ids, found = nearest(torch.tensor(points), Words(torch.tensor(words)), k)
+    assert np.array_equal(ids, np.argsort(distances, axis=1, kind="stable")[:, :k])
+    assert np.array_equal(found, np.sort(distances, axis=1)[:, :k])
+
+
+def test_a_beam_sees_only_its_parents_children_and_each_once():
+    links = SparseRows.from_dense(torch.tensor([[1, 1, 0, 0], [0, 1, 1, 0], [0, 0, 0, 1]]))
+    words, parents = Words(torch.arange(4.0)[:, None]), torch.tensor([[0, 1, -1]], dtype=torch.int32)
+    ids, distances = beam(torch.tensor([[3.0]]), parents, links, words, 4)
+    assert ids.tolist() == [[2, 1, 0, -1]]
+    assert distances.tolist() == [[1, 4, 9, np.inf]]
+
+
+@pytest.mark.parametrize("variant", ["plain", "cpu"])
+def test_triplet_vectors_sum_over_cells(rng, variant):
+    H, indices = rng.poisson(0.7, (8, 5, 11)).astype(float), rng.integers(8, size=(40, 3))
+    i, j, k = H[indices.T]
+    with using(variant):
+        found = triplets(SparseRows.from_dense(torch.tensor(H.reshape(8, -1))), torch.tensor(indices), 11)
+    assert np.array_equal(found.dense(), (np.minimum(i, j) - np.minimum(i, k)).sum(1))
+    assert found.values.all()
