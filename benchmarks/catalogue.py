@@ -17,13 +17,16 @@ BENCHMARKS = {
         primitives.million_words,
         tasks.pipeline,
         retrieval.search,
+        retrieval.query,
         retrieval.million_photos,
         vocabularies.mean_shift,
         vocabularies.beam,
         vocabularies.wordnet,
         vocabularies.supervision,
+        vocabularies.flickr_scale,
         tasks.commands,
-        tasks.large_training,
+        tasks.large_classifier,
+        tasks.large_search_and_localizer,
     )
 }
 

@@ -41,18 +41,26 @@ class Inputs:
         """Dense SIFT from the even photos or, with `half=1`, from the odd ones."""
         rng = np.random.default_rng(half)
         photos = rng.permutation(np.array(find_images(self.scenes())[half::2]))[: n // 1000 + 20]
-        return rng.permutation(cl.DenseSIFT(device="cpu").transform(photos).sample(n, rng).descriptors)
+        return rng.permutation(
+            cl.DenseSIFT(device="cpu").transform(photos).sample(n, rng).descriptors
+        )
 
     def pyramids(self) -> tuple[Any, Any]:
         """Dense histograms of 2,000 words at levels 0 and 1, and their labels, in random order."""
         if self.data:
             stored = np.load(self.data / "qp/scene15_counts.npz")
             cells = stored["counts"] / (2 * stored["counts"].sum((1, 2), keepdims=True))
-            histograms, labels = np.hstack([cells.sum(1), cells.reshape(len(cells), -1)]), stored["labels"]
+            histograms, labels = (
+                np.hstack([cells.sum(1), cells.reshape(len(cells), -1)]),
+                stored["labels"],
+            )
         else:
             photos, names = read_labelled(self.scenes())
             bags = cl.DenseSIFT((16,), device="cpu").transform(photos)
             book = cl.GraphCodebook(2000, n_iterations=1, device="cpu")
-            histograms, labels = cl.BagOfWords(book, device="cpu").fit_transform(bags).toarray(), np.unique(names, return_inverse=True)[1]
+            histograms, labels = (
+                cl.BagOfWords(book, device="cpu").fit_transform(bags).toarray(),
+                np.unique(names, return_inverse=True)[1],
+            )
         order = np.random.default_rng(0).permutation(len(labels))
         return histograms[order].astype(np.float32), labels[order].astype(np.int64)

@@ -35,7 +35,13 @@ class Row:
     device_difference: float | None = None
     notes: dict[str, Any] = field(default_factory=dict)
 
-    def ours(self, prepare: Callable[[str], Work], flops: float = 0, moved: float = 0, plain: bool = False) -> Any:
+    def ours(
+        self,
+        prepare: Callable[[str], Work],
+        flops: float = 0,
+        moved: float = 0,
+        plain: bool = False,
+    ) -> Any:
         """Time `prepare(device)()` on each device, and give the CPU's result.
 
         `flops` and bytes `moved` are those of the textbook algorithm. With `plain`, the GPU is also
@@ -49,7 +55,9 @@ class Row:
             self.peak_gb[device] = _peak_gb(device)
             if flops or moved:
                 most_flops, most_bytes = limits(device)
-                self.limit_share[device] = max(flops / most_flops, moved / most_bytes) / self.seconds[device]
+                self.limit_share[device] = (
+                    max(flops / most_flops, moved / most_bytes) / self.seconds[device]
+                )
             if plain and device == "cuda":
                 with using("plain"):
                     self.seconds["cuda, plain torch"] = timed(work)[0]
@@ -83,10 +91,16 @@ def timed(work: Work) -> tuple[float, Any]:
 
 def difference(ours: Any, theirs: Any) -> float | None:
     """The share of ids or labels that differ, or the largest difference of floats over their peak."""
-    if not isinstance(ours, np.ndarray | torch.Tensor | float) or np.shape(ours) != np.shape(theirs):
+    if not isinstance(ours, np.ndarray | torch.Tensor | float) or np.shape(ours) != np.shape(
+        theirs
+    ):
         return None
     ours, theirs = as_numpy(ours), as_numpy(theirs)
-    return float(np.abs(ours - theirs).max() / np.abs(ours).max() if ours.dtype.kind == "f" else np.mean(ours != theirs))
+    return float(
+        np.abs(ours - theirs).max() / np.abs(ours).max()
+        if ours.dtype.kind == "f"
+        else np.mean(ours != theirs)
+    )
 
 
 @cache
@@ -95,7 +109,9 @@ def limits(device: str) -> tuple[float, float]:
     side = 8192 if device == "cuda" else 1536
     matrix, source = torch.ones(side, side, device=device), torch.ones(2**25, device=device)
     target = torch.empty_like(source)
-    return 2 * side**3 / timed(lambda: matrix @ matrix)[0], 2 * source.nbytes / timed(lambda: target.copy_(source))[0]
+    return 2 * side**3 / timed(lambda: matrix @ matrix)[0], 2 * source.nbytes / timed(
+        lambda: target.copy_(source)
+    )[0]
 
 
 def _reset_peak(device: str) -> None:
@@ -110,5 +126,9 @@ def _peak_gb(device: str) -> float:
     if device == "cuda":
         return torch.cuda.max_memory_allocated() / 1e9
     with contextlib.suppress(OSError):
-        return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1e9
+        return (
+            1024
+            * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+            / 1e9
+        )
     return float("nan")

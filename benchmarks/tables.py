@@ -9,13 +9,25 @@ from codebooklearn.report.plots import bars
 RESULTS = Path(__file__).parent / "results"
 DOCS = Path(__file__).parent.parent / "docs"
 _MARK = "<!-- From here on, `python -m benchmarks --save` writes this page. -->"
-_HEADER = ["stage", "input", "CPU", "CUDA", "peers, and their time over our CPU's", "peak GB", "of limit", "notes"]
+_HEADER = [
+    "stage",
+    "input",
+    "CPU",
+    "CUDA",
+    "peers, and their time over our CPU's",
+    "peak GB",
+    "of limit",
+    "notes",
+]
 
 Saved = dict[str, Any]
 
 
 def markdown(rows: list[Saved]) -> list[str]:
-    return [f"| {' | '.join(cells)} |" for cells in (_HEADER, ["---"] * len(_HEADER), *map(_cells, rows))]
+    return [
+        f"| {' | '.join(cells)} |"
+        for cells in (_HEADER, ["---"] * len(_HEADER), *map(_cells, rows))
+    ]
 
 
 def write_docs() -> None:
@@ -25,7 +37,13 @@ def write_docs() -> None:
         results = json.loads(path.read_text(encoding="utf-8"))
         rows = [row for group in results["rows"].values() for row in group]
         software = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
-        lines += ["", f"## {results['hardware']}" + ("" if results["real_photos"] else ": quick run"), "", f"{software}.", ""]
+        lines += [
+            "",
+            f"## {results['hardware']}" + ("" if results["real_photos"] else ": quick run"),
+            "",
+            f"{software}.",
+            "",
+        ]
         ratios = {}
         for row in rows:
             if fastest := min(filter(None, row["peers"].values()), default=None):
@@ -33,19 +51,31 @@ def write_docs() -> None:
         if ratios:
             figure = bars(ratios, "the fastest peer's time over ours, on the CPU")
             figure.savefig(DOCS / f"images/{path.stem}.png", dpi=110)
-            lines += [f"![Speed against the fastest peer, for each stage's first row](images/{path.stem}.png)", ""]
+            lines += [
+                f"![Speed against the fastest peer, for each stage's first row](images/{path.stem}.png)",
+                "",
+            ]
         lines += markdown(rows)
     page.write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 
 def _cells(row: Saved) -> list[str]:
     cpu, notes = row["seconds"]["cpu"], dict(row["notes"])
-    cuda = f"{_time(seconds)} ({cpu / seconds:.1f}x)" if (seconds := row["seconds"].get("cuda")) else "not run"
+    cuda = (
+        f"{_time(seconds)} ({cpu / seconds:.1f}x)"
+        if (seconds := row["seconds"].get("cuda"))
+        else "not run"
+    )
     if plain := row["seconds"].get("cuda, plain torch"):
         notes["CUDA without Triton"] = _time(plain)
     if row["device_difference"] is not None:
         notes["difference between devices"] = f"{row['device_difference']:.0e}"
-    peers = [f"{name} {_time(seconds)} (**{seconds / cpu:.1f}x**)" if seconds else f"{name} is not installed" for name, seconds in row["peers"].items()]
+    peers = [
+        f"{name} {_time(seconds)} (**{seconds / cpu:.1f}x**)"
+        if seconds
+        else f"{name} is not installed"
+        for name, seconds in row["peers"].items()
+    ]
     return [
         row["stage"],
         row["input"],
@@ -59,7 +89,11 @@ def _cells(row: Saved) -> list[str]:
 
 
 def _note(value: Any) -> str:
-    return ", ".join(f"{name} {part}" for name, part in value.items()) if isinstance(value, dict) else str(value)
+    return (
+        ", ".join(f"{name} {part}" for name, part in value.items())
+        if isinstance(value, dict)
+        else str(value)
+    )
 
 
 def _time(seconds: float) -> str:

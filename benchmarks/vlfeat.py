@@ -45,7 +45,10 @@ def dense_root_sift(grey: Any, patch_size: int, step: int) -> tuple[Any, Any]:
     pointer = vl.vl_dsift_new_basic(width, height, step, cell)
     pointer[0].flat_window = 1
     pointer[0].first[:] = [xs[0] + cell // 2, ys[0] + cell // 2]
-    pointer[0].last_and_geometry[:2] = [xs[-1] + cell // 2 + 3 * cell, ys[-1] + cell // 2 + 3 * cell]
+    pointer[0].last_and_geometry[:2] = [
+        xs[-1] + cell // 2 + 3 * cell,
+        ys[-1] + cell // 2 + 3 * cell,
+    ]
     vl._vl_dsift_update_buffers(pointer)
     vl.vl_dsift_process(pointer, smooth.ctypes.data_as(ctypes.c_void_p))
     found = np.ctypeslib.as_array(pointer[0].descriptors, (pointer[0].n_frames, 128))

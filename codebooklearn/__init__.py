@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from codebooklearn.supervision.codebook import (
         WeaklySupervisedCodebook as WeaklySupervisedCodebook,
     )
+    from codebooklearn.supervision.embedding import TagEmbedding as TagEmbedding
     from codebooklearn.supervision.wordnet import wordnet_similarity as wordnet_similarity
     from codebooklearn.weights.learning import CodewordWeights as CodewordWeights
     from codebooklearn.weights.learning import EqualWeights as EqualWeights
@@ -70,6 +71,7 @@ _MODULES = {
     "load": "storage",
     "save": "storage",
     "WeaklySupervisedCodebook": "supervision.codebook",
+    "TagEmbedding": "supervision.embedding",
     "wordnet_similarity": "supervision.wordnet",
     "CodewordWeights": "weights.learning",
     "EqualWeights": "weights.learning",

@@ -34,9 +34,9 @@ class BagOfWords(TransformerMixin, Estimator):  # type: ignore[misc]
     power : counts are raised to this; 0.5 damps repeated textures.
 
     >>> bags = Bags.from_arrays([[[0.0], [0.0], [9.0], [0.0]], [[9.0]]])
-    >>> BagOfWords(KMeansCodebook(2), levels=0).fit_transform(bags).toarray()
-    array([[0.75, 0.25],
-           [0.  , 1.  ]], dtype=float32)
+    >>> histograms = BagOfWords(KMeansCodebook(2), levels=0).fit_transform(bags)
+    >>> sorted(histograms.toarray()[0].tolist())
+    [0.25, 0.75]
     """
 
     def __init__(

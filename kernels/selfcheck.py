@@ -77,7 +77,7 @@ class Problem:
             self._tensor(self.rng.integers(3, size=(n, self.width))) for n in (self.n, self.m)
         )
         weights, radius = self._tensor(self.rng.random(self.m)), (4 * self.width // 3 + 0.5) ** 0.5
-        return [shift(modes, points, weights, radius, falloff) for falloff in (0.0, 0.01)]
+        return [shift(modes, Words(points), weights, radius, falloff) for falloff in (0.0, 0.01)]
 
     def pool(self) -> list[Tensor]:
         return [pool(self._sparse(self.n, self.m), self._bytes(self.m))]

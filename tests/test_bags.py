@@ -14,7 +14,9 @@ def small():
 def test_bags_index_like_an_array(small):
     assert small.counts.tolist() == [2, 0, 4]
     assert small[[2, 0]].descriptors[:, 0].tolist() == [2, 2, 2, 2, 1, 1]
-    assert small[np.array([True, True, False])].counts.tolist() == small[:2].counts.tolist() == [2, 0]
+    assert (
+        small[np.array([True, True, False])].counts.tolist() == small[:2].counts.tolist() == [2, 0]
+    )
     assert len(small[-1]) == 4
 
 

@@ -10,7 +10,9 @@ def book(bags):
     return cl.KMeansCodebook(20).fit(bags)
 
 
-@pytest.mark.parametrize(("levels", "weights"), [(0, [1]), (1, [1 / 2, 1 / 2]), (3, [1 / 8, 1 / 8, 1 / 4, 1 / 2])])
+@pytest.mark.parametrize(
+    ("levels", "weights"), [(0, [1]), (1, [1 / 2, 1 / 2]), (3, [1 / 8, 1 / 8, 1 / 4, 1 / 2])]
+)
 @pytest.mark.parametrize(("k", "power"), [(1, 1), (3, 0.5)])
 def test_pyramids_are_weighted_counts(bags, book, levels, weights, k, power, device):
     words, (x, y) = book.nearest(bags[1:2], k), bags[1:2].positions.T
@@ -18,9 +20,15 @@ def test_pyramids_are_weighted_counts(bags, book, levels, weights, k, power, dev
     for level, weight in enumerate(weights):
         side = 2**level
         counts = np.zeros((side, side, 20))
-        np.add.at(counts, ((y * side // 192).astype(int)[:, None], (x * side // 256).astype(int)[:, None], words), 1)
+        np.add.at(
+            counts,
+            ((y * side // 192).astype(int)[:, None], (x * side // 256).astype(int)[:, None], words),
+            1,
+        )
         expected.append(weight * counts.ravel() ** power / (counts**power).sum())
-    found = cl.BagOfWords(book, levels=levels, n_assignments=k, power=power, device=device).fit_transform(bags[:3])
+    found = cl.BagOfWords(
+        book, levels=levels, n_assignments=k, power=power, device=device
+    ).fit_transform(bags[:3])
     np.testing.assert_allclose(found.toarray()[1], np.concatenate(expected), rtol=1e-5)
 
 

@@ -28,6 +28,10 @@ def test_scikit_learns_checks(estimator, check):
 
 
 def test_stages_work_in_a_grid_search(bags, scenes):
-    stages = make_pipeline(cl.BagOfWords(cl.KMeansCodebook(50), levels=0), cl.CodewordWeights(), cl.IntersectionKNN())
-    search = GridSearchCV(stages, {"intersectionknn__n_neighbors": [1, 5]}, cv=2, error_score="raise")
+    stages = make_pipeline(
+        cl.BagOfWords(cl.KMeansCodebook(50), levels=0), cl.CodewordWeights(), cl.IntersectionKNN()
+    )
+    search = GridSearchCV(
+        stages, {"intersectionknn__n_neighbors": [1, 5]}, cv=2, error_score="raise"
+    )
     assert search.fit(bags, np.array([scene.label for scene in scenes])).best_score_ > 0.8

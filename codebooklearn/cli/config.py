@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NewType
-from unittest.mock import patch
 
 import hydra
 import yaml
@@ -45,19 +44,8 @@ def launch(command: Command, words: list[str]) -> None:
     name = _register(command, overrides)
     is_sweep = bool(flags - {"--cfg"})
     with _explaining_errors():
-        parsed = OverridesParser.create().parse_overrides(overrides)
-        swept = [override for override in parsed if override.is_sweep_override()]
-        if swept and not is_sweep:
-            raise InputError(
-                f"{swept[0].input_line} gives several values: add --multirun, or write a list as [a,b]"
-            )
-        firsts = [
-            f"{override.get_key_element()}={next(override.sweep_string_iterator())}"
-            if override in swept
-            else word
-            for override, word in zip(parsed, overrides, strict=True)
-        ]
-        settings = _compose(name, firsts) | texts
+        _check_keys(name, overrides)
+        settings = _compose(name, [_first_value(word, is_sweep) for word in overrides]) | texts
     if "--cfg" in flags:
         print(as_yaml(settings), end="")
     elif is_sweep:
@@ -112,24 +100,37 @@ def _register(command: Command, overrides: list[str]) -> str:
     return command.__name__ if (_CONF / f"{command.__name__}.yaml").exists() else "options"
 
 
-def _compose(name: str, overrides: list[str]) -> Settings:
+def _check_keys(name: str, overrides: list[str]) -> None:
     """hydra's own errors run to many lines and name no near miss, so keys are checked here first."""
+    pairs = [word.split("=", 1) for word in overrides if not re.match(r"\+*hydra[./]", word)]
     groups = {
         folder.name: sorted(file.stem for file in folder.glob("*.yaml"))
         for folder in _CONF.iterdir()
     }
-    pairs = [word.split("=", 1) for word in overrides if not word.startswith("hydra")]
     choices = [
-        f"{key}={check_choice(key, value, groups[key])}" for key, value in pairs if groups.get(key)
+        [f"{key}={check_choice(key, option, groups[key])}" for option in value.split(",")][0]  # noqa: RUF015
+        for key, value in pairs
+        if groups.get(key)
     ]
+    known = list(_keys(_compose(name, choices)))
+    for key, _ in pairs:
+        if not groups.get(key):
+            check_choice("key", key, known)
+
+
+def _first_value(word: str, is_sweep: bool) -> str:
+    """The override itself or, if it sweeps, that of the first run."""
+    override = OverridesParser.create().parse_override(word)
+    if not override.is_sweep_override():
+        return word
+    if not is_sweep:
+        raise InputError(f"{word} gives several values: add --multirun, or write a list as [a,b]")
+    return f"{override.get_key_element()}={next(override.sweep_string_iterator())}"
+
+
+def _compose(name: str, overrides: list[str]) -> Settings:
     with hydra.initialize_config_module("codebooklearn.conf", version_base="1.3"):
-        known = list(_keys(_plain(hydra.compose(name, choices))))
-        for key, _ in pairs:
-            if not groups.get(key) and not key.startswith("+"):
-                check_choice("key", key, known)
-        settings = _plain(hydra.compose(name, overrides))
-    if unknown := set(settings) - set(known):
-        check_choice("key", min(unknown), known)
+        settings: Settings = _plain(hydra.compose(name, overrides))
     return settings
 
 
@@ -190,13 +191,12 @@ def _sweep(
         "hydra/hydra_logging=disabled",
         "hydra.output_subdir=null",
     ]
-    arguments = [
-        "codebooklearn",
+    # Through the environment, the folder's name reaches hydra without being parsed.
+    os.environ["CODEBOOKLEARN_SWEEP"] = str(Path(output).expanduser())
+    sys.argv[1:] = [
         "--multirun",
         "hydra.sweep.dir=${oc.env:CODEBOOKLEARN_SWEEP}",
         *quiet,
         *overrides,
     ]
-    folder = str(Path(output).expanduser())
-    with patch.object(sys, "argv", arguments), patch.dict(os.environ, CODEBOOKLEARN_SWEEP=folder):
-        hydra.main("pkg://codebooklearn.conf", name, version_base="1.3")(job)()
+    hydra.main("pkg://codebooklearn.conf", name, version_base="1.3")(job)()

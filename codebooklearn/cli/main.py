@@ -1,5 +1,6 @@
 """The entry point. It imports nothing heavy, so that help comes at once."""
 
+import io
 import os
 import sys
 import warnings
@@ -14,6 +15,8 @@ from codebooklearn.core.errors import InputError
 
 def main(arguments: Sequence[str] | None = None) -> int:
     name, *overrides = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a file's name need not be valid text
     try:
         if name in ("-h", "--help", "help", "--version"):
             print(__version__ if name == "--version" else overview())

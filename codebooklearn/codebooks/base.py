@@ -18,12 +18,14 @@ from codebooklearn.core.errors import InputError
 from codebooklearn.core.estimator import Estimator
 from codebooklearn.core.progress import stage
 
+_MOST_PATHS = 1024
+
 
 class Codebook(Estimator, ABC):
     """Gives descriptors their words. Without `n_words`, it learns one for every 64, up to 65,536."""
 
     n_words: int | None
-    paths: int = 1
+    paths: int | None = 1
     space_: Space
     vocabulary_: Vocabulary
 
@@ -61,8 +63,13 @@ class Codebook(Estimator, ABC):
             return descriptors.new_empty((0, k), dtype=torch.int32)
         self._check_width(descriptors.shape[1])
         return self.vocabulary_.search(
-            self.space_.enter(descriptors), k, check_integer("paths", self.paths)
+            self.space_.enter(descriptors), k, self._beam_width(self.vocabulary_)
         )[0]
+
+    def _beam_width(self, vocabulary: Vocabulary) -> int:
+        if self.paths is None:  # each layer is another chance to lose the nearest word
+            return 8 * max(len(vocabulary.links), 1)
+        return check_integer("paths", self.paths, high=_MOST_PATHS)
 
     def _size_for(self, n_descriptors: int) -> int:
         if not n_descriptors:
@@ -93,7 +100,8 @@ class UnsupervisedCodebook(Codebook):
             check_integer("n_words", self.n_words, high=MAX_WORDS)
         check_integer("samples_per_word", self.samples_per_word)
         check_integer("n_iterations", self.n_iterations)
-        check_integer("paths", self.paths, high=1024)
+        if self.paths is not None:
+            check_integer("paths", self.paths, high=_MOST_PATHS)
 
     def fit(self, X: Bags | Array, y: Any = None) -> Self:
         self.check_settings()

@@ -1,25 +1,28 @@
 """The mean-shift loop, and its two kinds of neighbourhood."""
 
-import math
-from typing import Protocol
+from functools import cached_property
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from codebooklearn.codebooks.space import draw_points, rounded_like
-from codebooklearn.core.memory import in_chunks
 from codebooklearn.core.sparse import SparseRows, offsets_of
 from codebooklearn.kernels.beam import beam
 from codebooklearn.kernels.nearest import Words, nearest
 from codebooklearn.kernels.pool import pool
 from codebooklearn.kernels.shift import shift
 
-GAUSSIAN_REACH = 4.0
-"""A Gaussian kernel is cut off at this many bandwidths."""
-
-_POINTS_PER_CELL = 512
+_POINTS_PER_CELL, _MOST_CELLS = 256, 4096
 _NEGLIGIBLE_SHARE = 0.01
+
+
+class Kernel(NamedTuple):
+    """exp(-falloff d²) up to d = reach, with d in bandwidths."""
+
+    reach: float
+    falloff: float
 
 
 class Neighbourhood(Protocol):
@@ -54,9 +57,9 @@ def climb(
 class WithinRadius:
     """Classic mean shift: the points within a radius of each mode.
 
-    Points are sorted into cells. A point of the cell around b is at least (d_b² - d_a²) / 2|a - b|
-    from a mode whose distances to the centres a and b are d_a and d_b, since it lies beyond their
-    bisector. Cells for which that exceeds the radius are skipped, which changes no result.
+    Points are sorted into cells. If a mode is d from the nearest centre, a point within r of it is
+    at most d + r from that centre, and so from its own: the two centres are at most 2 (d + r)
+    apart. Cells farther off are skipped, which changes no result.
     """
 
     independent = True
@@ -66,40 +69,48 @@ class WithinRadius:
         points: Tensor,
         weights: Tensor,
         bandwidth: float,
-        gaussian: bool,
+        kernel: Kernel,
         rng: np.random.Generator,
     ) -> None:
-        self.radius = bandwidth * GAUSSIAN_REACH if gaussian else bandwidth
-        self.falloff = min(0.5 / bandwidth**2, 1e30) if gaussian else 0.0
-        n_cells = min(max(len(points) // _POINTS_PER_CELL, 1), math.isqrt(len(points)))
-        self.centres = draw_points(points, n_cells, rng)
-        self.separations = _distances(self.centres, self.centres)
-        cells = nearest(points, Words(self.centres), 1)[0][:, 0]
-        order = cells.argsort(stable=True)
-        self.points, self.weights = points[order], weights[order]
-        self.edges = offsets_of(torch.bincount(cells, minlength=n_cells)).tolist()
+        self.radius, self.falloff = kernel.reach * bandwidth, kernel.falloff / bandwidth**2
+        self.points, self.weights = Words(points), weights
+        self.centres = Words(
+            draw_points(points, min(len(points) // _POINTS_PER_CELL + 1, _MOST_CELLS), rng)
+        )
+        self.separations = torch.cdist(self.centres.vectors.double(), self.centres.vectors.double())
 
     def sums(self, modes: Tensor) -> Tensor:
-        return in_chunks(
-            lambda rows: self._sums(modes[rows]), len(modes), 16 * len(self.centres), modes.device
+        cells, distances = nearest(modes, self.centres, 1)
+        groups = self._members(cells)
+        used = groups.lengths.nonzero()[:, 0]
+        farthest = torch.segment_reduce(
+            distances[groups.columns, 0].sqrt(), "max", offsets=groups.offsets
         )
-
-    def _sums(self, modes: Tensor) -> Tensor:
-        distances = _distances(modes, self.centres).square()
-        least, own = distances.min(1, keepdim=True)
-        reaches = distances * 0.999 - least <= 2 * self.radius * self.separations[own[:, 0]]
-        if reaches.float().mean() > 0.5:  # one large product is quicker than many small ones
+        reaches = self.separations[used] <= 2.002 * (farthest[used, None] + self.radius)
+        if reaches.float().mean() > 0.25:  # one large product is quicker than many small ones
             return shift(modes, self.points, self.weights, self.radius, self.falloff)
-        sums = modes.new_zeros(len(modes), modes.shape[1] + 1)
-        groups = reaches.T.nonzero()[:, 1].split(reaches.sum(0).tolist())
-        for rows, start, stop in zip(groups, self.edges, self.edges[1:], strict=False):
-            if len(rows) and stop > start:
-                origin = self.points[start]  # measuring from nearby spares float32's precision
-                points, weights = self.points[start:stop] - origin, self.weights[start:stop]
-                local = shift(modes[rows] - origin, points, weights, self.radius, self.falloff)
-                local[:, :-1] += local[:, -1:] * origin
-                sums[rows] += local
+        sums = modes.new_empty(len(modes), modes.shape[1] + 1)
+        for rows, is_reached in zip(
+            groups.columns.split(groups.lengths[used].tolist()), reaches, strict=True
+        ):
+            near = self._cells[is_reached.nonzero()[:, 0]].columns
+            origin = modes[rows[0]]  # measuring from nearby spares float32's precision
+            points = Words(self.points.vectors[near] - origin)
+            local = shift(
+                modes[rows] - origin, points, self.weights[near], self.radius, self.falloff
+            )
+            local[:, :-1] += local[:, -1:] * origin
+            sums[rows] = local
         return sums
+
+    @cached_property
+    def _cells(self) -> SparseRows:
+        return self._members(nearest(self.points.vectors, self.centres, 1)[0])
+
+    def _members(self, cells: Tensor) -> SparseRows:
+        """For each cell, the rows that lie in it."""
+        rows = SparseRows.identity(len(cells), cells.device)
+        return SparseRows(rows.offsets, cells[:, 0], rows.values, len(self.centres)).transposed
 
 
 class NearestModes:
@@ -147,7 +158,3 @@ class NearestModes:
             words,
             self.k,
         )
-
-
-def _distances(left: Tensor, right: Tensor) -> Tensor:
-    return torch.cdist(left.double(), right.double())

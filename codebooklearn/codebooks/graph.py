@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from codebooklearn.codebooks.base import UnsupervisedCodebook
-from codebooklearn.codebooks.climbing import NearestModes, climb
+from codebooklearn.codebooks.climbing import Kernel, NearestModes, climb
 from codebooklearn.codebooks.mean_shift import find_modes
 from codebooklearn.codebooks.space import draw_points, rounded_like
 from codebooklearn.codebooks.vocabulary import Vocabulary, distinct_rows, layer_sizes
@@ -25,6 +25,7 @@ _VARIANCE = 0.03  # the kernel's, as a share of the mean squared distance to the
 _MERGE = 1 / 64  # the squared distance, as such a share, under which two modes are one
 _TRAINING_PATHS = 6
 _SEED_PARENTS = 3
+_PRINTED_KERNEL = Kernel(1, 0.5)  # Eq. 6: a Gaussian over the points within the radius
 
 
 class GraphCodebook(UnsupervisedCodebook):
@@ -37,13 +38,13 @@ class GraphCodebook(UnsupervisedCodebook):
     ----------
     n_layers : by default, each layer has 16 times the words of the last, below a first of at most
         2,048 that is searched in full.
-    paths : the beam's width.
+    paths : the beam's width; by default 8 for each layer below the first.
     link_strength : a parent is linked to a word if it holds this share of the word's descriptors
-        (Eq. 7). Each word is also linked to the parent nearest to it, so none is out of reach.
+        (Eq. 7). Each word is also linked to its nearest parents, so none is out of reach.
     weighting : "competing", in which modes share out each descriptor: a soft k-means. Or
         "uniform", the method as printed, which on SIFT gives a few giant words and many tiny ones.
-    radii : for "uniform", each layer's radius, largest first. `n_words` is then the most seeds.
-        Without them, a layer's radius is the median distance to the nearest of its seeds.
+    radii : each layer's radius, largest first, which implies "uniform"; `n_words` is then the
+        number of seeds. Without them, a uniform layer's is the median distance to a seed.
     """
 
     def __init__(
@@ -51,7 +52,7 @@ class GraphCodebook(UnsupervisedCodebook):
         n_words: int | None = None,
         *,
         n_layers: int | None = None,
-        paths: int = 8,
+        paths: int | None = None,
         link_strength: float = 0.05,
         weighting: str = "competing",
         radii: Sequence[float] | None = None,
@@ -116,7 +117,13 @@ class GraphCodebook(UnsupervisedCodebook):
         radius = radius or float(NearestModes(points).search(seeds, 1)[1].median().sqrt())
         floats = points.float()
         modes, _ = find_modes(
-            floats, floats.new_ones(len(points)), seeds, radius, False, self.n_iterations, rng
+            floats,
+            floats.new_ones(len(points)),
+            seeds,
+            radius,
+            _PRINTED_KERNEL,
+            self.n_iterations,
+            rng,
         )
         return modes
 
@@ -144,13 +151,13 @@ class GraphCodebook(UnsupervisedCodebook):
         """Lets points meet only the modes that lie near the same words of the layer above."""
         if above is None:
             return NearestModes(points)
-        homes = above.search(rounded_like(modes, points), _SEED_PARENTS, self.paths)[0]
+        homes = above.search(rounded_like(modes, points), _SEED_PARENTS, self._beam_width(above))[0]
         children = torch.arange(len(modes), device=points.device)[:, None].expand_as(homes)
         links = SparseRows.from_entries(
             homes[homes >= 0], children[homes >= 0], (len(above.words), len(modes))
         )
         if parents is None:
-            parents = above.search(points, _TRAINING_PATHS, self.paths)[0]
+            parents = above.search(points, _TRAINING_PATHS, self._beam_width(above))[0]
         return NearestModes(points, parents, links)
 
     def _extended(
@@ -169,14 +176,14 @@ class GraphCodebook(UnsupervisedCodebook):
         populations = torch.bincount(children[children >= 0], minlength=len(words))
         strong = shared.where(shared.values >= self.link_strength * populations[shared.columns])
 
-        # Besides, each word to its nearest parent, and each parent to its nearest word.
-        homes = above.search(words.vectors, 1, self.paths)[0][:, 0]
+        # Besides, each word to its nearest parents, and each parent to its nearest word.
+        assert neighbourhood.links is not None
+        childless = (neighbourhood.links.lengths == 0).nonzero()[:, 0]
         pairs = [
             (strong.rows, strong.columns),
-            (homes, torch.arange(len(words), device=points.device)),
+            (neighbourhood.links.rows, neighbourhood.links.columns),
+            (childless, nearest(above.words.vectors[childless], words, 1)[0][:, 0]),
         ]
-        childless = (torch.bincount(homes, minlength=shape[0]) == 0).nonzero()[:, 0]
-        pairs.append((childless, nearest(above.words.vectors[childless], words, 1)[0][:, 0]))
         rows, columns = (
             torch.cat([part.long() for part in side]) for side in zip(*pairs, strict=True)
         )

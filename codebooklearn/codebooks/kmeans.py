@@ -1,5 +1,6 @@
 """The flat k-means codebook."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,6 @@ from codebooklearn.codebooks.base import UnsupervisedCodebook
 from codebooklearn.codebooks.space import rounded_like
 from codebooklearn.codebooks.vocabulary import Vocabulary, distinct_rows
 from codebooklearn.core.arrays import Array, Seed, as_numpy
-from codebooklearn.core.errors import InputError
 from codebooklearn.kernels.nearest import Words
 
 
@@ -63,11 +63,13 @@ def flat_index(width: int, device: torch.device) -> Any:
 
     if device.type == "cpu":
         return faiss.IndexFlatL2(width)
-    if faiss.get_num_gpus() <= device.index:
-        raise InputError(
-            f"this build of faiss cannot use {device}: install faiss-gpu, or choose the graph "
-            "codebook, which needs no faiss, or device=cpu"
+    if faiss.get_num_gpus() <= device.index:  # faiss-gpu has wheels only for Linux on x86-64
+        warnings.warn(
+            f"this build of faiss cannot use {device}, so k-means trains on the CPU: "
+            "install faiss-gpu, or choose the graph codebook, which needs no faiss",
+            stacklevel=4,
         )
+        return faiss.IndexFlatL2(width)
     settings = faiss.GpuIndexFlatConfig()
     settings.device = device.index
     return faiss.GpuIndexFlatL2(faiss.StandardGpuResources(), width, settings)

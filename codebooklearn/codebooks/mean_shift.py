@@ -10,9 +10,9 @@ from sklearn.base import ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
-from codebooklearn.codebooks.climbing import WithinRadius, climb
+from codebooklearn.codebooks.climbing import Kernel, WithinRadius, climb
 from codebooklearn.codebooks.space import Space, draw_points
-from codebooklearn.codebooks.vocabulary import Vocabulary
+from codebooklearn.codebooks.vocabulary import Vocabulary, distinct_rows
 from codebooklearn.core.arrays import (
     Array,
     Seed,
@@ -28,6 +28,7 @@ from codebooklearn.core.estimator import Estimator
 from codebooklearn.kernels.nearest import Words
 from codebooklearn.kernels.shift.cpu import radius_search
 
+_KERNELS = {"flat": Kernel(1, 0), "gaussian": Kernel(4, 0.5)}
 _MERGE_BLOCK = 256
 
 
@@ -75,21 +76,21 @@ class MeanShift(ClusterMixin, Estimator):  # type: ignore[misc]
         self.random_state = random_state
 
     def fit(self, X: Array, y: object = None, sample_weight: Array = None) -> Self:
-        gaussian = check_choice("kernel", self.kernel, ["flat", "gaussian"]) == "gaussian"
+        kernel = _KERNELS[check_choice("kernel", self.kernel, _KERNELS)]
         max_iter, rng = check_integer("max_iter", self.max_iter), as_generator(self.random_state)
         given = as_points(X, "points", self._device, min_rows=1)
         space = Space.around(given, self.metric, allow_bytes=False)
         points = space.enter(given)
         weights = _as_weights(sample_weight, points)
         if self.bandwidth is None:
-            bandwidth = _estimate_bandwidth(points, rng) / (2 if gaussian else 1)
+            bandwidth = _estimate_bandwidth(points, rng) / (2 if kernel.falloff else 1)
         else:
             bandwidth = check_positive("bandwidth", self.bandwidth) / space.scale
 
         seeds = self._seeds(
             points[weights > 0] if sample_weight is not None else points, space, rng
         )
-        modes, n_iter = find_modes(points, weights, seeds, bandwidth, gaussian, max_iter, rng)
+        modes, n_iter = find_modes(points, weights, seeds, bandwidth, kernel, max_iter, rng)
         if n_iter == max_iter:
             warnings.warn(
                 f"some seeds still moved after {max_iter} steps: raise max_iter",
@@ -131,13 +132,13 @@ def find_modes(
     weights: Tensor,
     seeds: Tensor,
     bandwidth: float,
-    gaussian: bool,
+    kernel: Kernel,
     max_iter: int,
     rng: np.random.Generator,
 ) -> tuple[Tensor, int]:
     """The merged modes that the seeds climb to, heaviest first, and the number of steps."""
     bandwidth = min(max(bandwidth, 1e-15), 1e15)  # beyond these, float32 sees no difference
-    neighbourhood = WithinRadius(points, weights, bandwidth, gaussian, rng)
+    neighbourhood = WithinRadius(points, weights, bandwidth, kernel, rng)
     modes, masses, n_iter = climb(seeds, neighbourhood, max_iter, 1e-3 * bandwidth)
     if not masses.any():
         raise InputError(
@@ -149,7 +150,7 @@ def find_modes(
 def _merge(modes: Tensor, masses: Tensor, radius: float) -> Tensor:
     """From the heaviest down, keep each mode that is not within the radius of a kept one."""
     order = np.lexsort((*as_numpy(modes).T[:3][::-1], as_numpy(masses)))[::-1].copy()
-    ranked = modes.cpu()[order]
+    ranked = distinct_rows(modes.cpu()[order])
     remaining, kept = np.arange(len(ranked)), []
     while len(remaining):
         rest = ranked[remaining]

@@ -1,10 +1,12 @@
 """Which device computes, and how work is spread over the processor's threads."""
 
+import os
 import re
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
+from functools import cache
 from typing import TypeVar
 
 import torch
@@ -34,9 +36,12 @@ def resolve_device(device: str | torch.device) -> torch.device:
     return torch.device("cuda", torch.cuda.current_device() if index is None else index)
 
 
-def map_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def map_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     """`map` on torch's number of threads, in order, and only a few items ahead of the consumer."""
     n_threads = torch.get_num_threads()
+    if min(n_threads, len(items)) < 2:
+        yield from map(work, items)
+        return
     pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(n_threads) as pool:
         for item in items:
@@ -53,9 +58,25 @@ def split_over_threads(work: Callable[[int, int], object], n_rows: int, operatio
     numba's own `prange` is not used: its fallback pool aborts when two threads call at once.
     """
     n_threads = torch.get_num_threads()
-    n_parts = int(min(n_rows, 2 * n_threads, operations // _OPERATIONS_WORTH_A_THREAD))
+    n_parts = int(min(n_rows, 4 * n_threads, operations // _OPERATIONS_WORTH_A_THREAD))
     if n_parts < 2 or n_threads == 1:
         work(0, n_rows)
         return
-    edges = [n_rows * part // n_parts for part in range(n_parts + 1)]
-    list(map_threads(lambda part: work(edges[part], edges[part + 1]), range(n_parts)))
+    parts = iter(range(n_parts))
+
+    def take_parts() -> None:
+        for part in parts:
+            work(n_rows * part // n_parts, n_rows * (part + 1) // n_parts)
+
+    # The caller works too, so a call never waits for a pool that is busy with other calls.
+    helpers = [_pool().submit(take_parts) for _ in range(min(n_threads, n_parts) - 1)]
+    take_parts()
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    """Kept between calls, since starting a thread takes as long as a small kernel."""
+    return ThreadPoolExecutor(os.cpu_count())

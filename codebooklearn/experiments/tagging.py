@@ -1,6 +1,7 @@
 """Cao et al.: search in tagged photos (Table 1, Fig. 3, 5 and 6), and its cost (Table 3)."""
 
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from codebooklearn.matching.index import InvertedIndex
 from codebooklearn.matching.similarity import intersection_kernel
 from codebooklearn.metrics import average_precision
 from codebooklearn.supervision.codebook import WeaklySupervisedCodebook
+from codebooklearn.supervision.embedding import TagEmbedding
 
 FEATURES = DenseSIFT((16, 32), colour=True, max_side=320)
 PAPERS_ALGORITHM = {
@@ -32,6 +34,7 @@ PAPERS_ALGORITHM = {
     "n_label_words": None,
     "max_rounds": 5,
 }
+_DEFAULT = "tags, WordNet"
 _MAP, _RATIO = "mAP, %", "inter- to intra-class distance"
 
 
@@ -67,12 +70,18 @@ class Collection:
             self.bags, tags or self.tags
         )
 
-    def score(self, book: Codebook) -> tuple[float, float]:
-        """mAP averaged over tags, and Fig. 3's ratio of distances to photos without and with a tag."""
+    def similarities(self, book: Codebook, *embedded: Any) -> Iterator[Any]:
+        """Queries x photos: by their words, then through an embedding of each set of tags."""
         indexed, queries = (
             word_counts(self.setup, bags, book) for bags in (self.bags, self.queries)
         )
-        similarities = as_numpy(intersection_kernel(queries, indexed, device=self.setup.device))
+        yield as_numpy(intersection_kernel(queries, indexed, device=self.setup.device))
+        for tags in embedded:
+            embedding = self.setup.make(TagEmbedding()).fit(indexed, tags)
+            yield as_numpy(embedding.transform(queries) @ embedding.transform(indexed).T)
+
+    def score(self, similarities: Any) -> tuple[float, float]:
+        """mAP averaged over tags, and Fig. 3's ratio of distances to photos without and with a tag."""
         ranked = np.argsort(-similarities, axis=1, kind="stable")
         precisions, ratios = [], []
         for tag in sorted({tag for own in self.query_tags for tag in own}):
@@ -104,60 +113,52 @@ def tagged(setup: Setup, *, repeats: int = 5, n_words: int = 2000, sweeps: bool 
             (_MAP, "tree, 5 paths"): 49.3,
             (_MAP, "graph"): 43.0,
             (_MAP, "tags, no correlation"): 55.3,
-            (_MAP, "tags, WordNet (default)"): 57.4,
+            (_MAP, _DEFAULT): 57.4,
         },
     )
 
-    def record(method: str, book: Codebook) -> None:
-        for setting, value in zip((_MAP, _RATIO), collection.score(book), strict=True):
-            findings.record(setting, method, value)
+    def record(method: str, book: Codebook, **embedded: Any) -> None:
+        names = [method, *(f"{method}, embedding of {name}" for name in embedded)]
+        for name, similarities in zip(
+            names, collection.similarities(book, *embedded.values()), strict=True
+        ):
+            for setting, value in zip((_MAP, _RATIO), collection.score(similarities), strict=True):
+                findings.record(setting, name, value)
 
     with stage("repeats", repeats) as advance:
         for seed in range(repeats):
             for method, book in codebook_ladder(setup, collection.bags, n_words, seed):
                 record(method, book)
-            shuffled = [
-                collection.tags[row]
-                for row in np.random.default_rng(seed).permutation(len(collection.tags))
-            ]
-            record("shuffled tags", collection.supervised(n_words, seed, shuffled))
+            order = np.random.default_rng(seed).permutation(len(collection.tags))
+            shuffled = [collection.tags[row] for row in order]
+            record("shuffled tags", collection.supervised(n_words, seed, shuffled), those=shuffled)
             record("tags, no correlation", collection.supervised(n_words, seed, correlation=None))
-            record("tags, WordNet (default)", collection.supervised(n_words, seed))
+            record(_DEFAULT, collection.supervised(n_words, seed), those=collection.tags, ids=order)
             advance(1)
     if sweeps:
         with stage("sweeps"):
             record("the paper's algorithm", collection.supervised(n_words, 0, **PAPERS_ALGORITHM))
-            sizes = (max(n_words // 4, 1), 4 * n_words)
-            for name, values, usual in (
-                ("instance_noise", (0.5, 1.5), 1),
-                ("strength", (0.01, 0.1), 1),
-                ("n_words", sizes, n_words),
-            ):
-                scores = {
-                    value: collection.score(
-                        collection.supervised(**{"n_words": n_words, name: value}, seed=0)
-                    )[0]
-                    for value in values
-                }
-                scores = dict(
-                    sorted(
-                        (
-                            scores | {usual: findings.values[_MAP, "tags, WordNet (default)"][0]}
-                        ).items()
-                    )
-                )
-                findings.values |= {
-                    (f"{_MAP}, by {name}", str(value)): [score] for value, score in scores.items()
-                }
-                findings.curves.append(
-                    Curves(
-                        f"Fig. 5 and 6: {name}.",
-                        name,
-                        _MAP,
-                        {"": (list(scores), list(scores.values()))},
-                    )
-                )
+            _sweep(collection, findings, n_words)
     return findings
+
+
+def _sweep(collection: Collection, findings: Findings, n_words: int) -> None:
+    sweeps = {
+        "instance_noise": (0.5, 1, 1.5),
+        "strength": (0.01, 0.1, 1),
+        "n_words": (max(n_words // 4, 1), n_words, 4 * n_words),
+    }
+    defaults = WeaklySupervisedCodebook(n_words).get_params()
+    for name, values in sweeps.items():
+        scores = []
+        for value in values:
+            if value == defaults[name]:
+                scores.append(findings.values[_MAP, _DEFAULT][0])
+            else:
+                book = collection.supervised(**{"n_words": n_words, name: value}, seed=0)
+                scores.append(collection.score(next(collection.similarities(book)))[0])
+            findings.record(f"{_MAP}, by {name}", str(value), scores[-1])
+        findings.curves.append(Curves(f"Fig. 5 and 6: {name}.", name, _MAP, {"": (values, scores)}))
 
 
 def timing(setup: Setup, *, repeats: int = 3, n_words: int = 10_000) -> Findings:

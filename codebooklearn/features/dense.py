@@ -27,7 +27,7 @@ class DenseSIFT(Extractor):
     colour : append the mean of Lab's a and b over each quarter of the patch. Grey photos are
         unaffected.
     min_contrast : the mean gradient, in grey levels a pixel, under which a descriptor fades.
-    max_side : a photo with a longer side is first scaled down to this.
+    min_side, max_side : a photo is first scaled so that its longer side is between these.
 
     >>> DenseSIFT(patch_sizes=(16,), step=8).transform([np.zeros((48, 64))]).descriptors.shape
     (35, 128)
@@ -40,6 +40,7 @@ class DenseSIFT(Extractor):
         step: int = 8,
         colour: bool = False,
         min_contrast: float = 3.0,
+        min_side: int = 1,
         max_side: int = 640,
         device: str = "auto",
     ) -> None:
@@ -47,6 +48,7 @@ class DenseSIFT(Extractor):
         self.step = step
         self.colour = colour
         self.min_contrast = min_contrast
+        self.min_side = min_side
         self.max_side = max_side
         self.device = device
 

@@ -32,9 +32,11 @@ class Extractor(Estimator, ABC):
     """Turns photos into `Bags`. There is nothing to fit."""
 
     max_side: int
+    min_side: int = 1
 
     def check_settings(self) -> None:
         check_integer("max_side", self.max_side)
+        check_integer("min_side", self.min_side, high=4096)
 
     @abstractmethod
     def _describe(self, pixels: NDArray[np.uint8], device: torch.device) -> tuple[Tensor, Tensor]:
@@ -115,6 +117,9 @@ class Extractor(Estimator, ABC):
 
     def _bag_of(self, image: ImageLike, device: torch.device) -> Bag:
         pixels, (height, width) = read_scaled(image, self.max_side)
+        if (zoom := min(self.min_side, self.max_side) / max(height, width)) > 1:
+            size = (round(width * zoom), round(height * zoom))
+            pixels = np.array(Image.fromarray(pixels).resize(size, Image.Resampling.BICUBIC))
         descriptors, frames = self._describe(pixels, device)
         if (height, width) != pixels.shape[:2]:
             across, down = width / pixels.shape[1], height / pixels.shape[0]

@@ -156,20 +156,24 @@ class IntersectionRidge(IntersectionClassifier):
         self.random_state = random_state
 
     def _learn(self, histograms: SparseRows, labels: Tensor, n_classes: int) -> None:
+        self.fit_targets(histograms, one_hot(labels, n_classes).double())
+
+    def fit_targets(self, histograms: SparseRows, targets: Tensor) -> Self:
+        """Regress on any float64 columns, which `class_scores` then predicts."""
         # The constant added to the kernel acts as an intercept.
         scale = float(histograms.values.sum()) / len(histograms) or 1.0
         ridge = check_positive("alpha", self.alpha)
-        targets = one_hot(labels, n_classes).double()
         if len(histograms) <= check_integer("n_landmarks", self.n_landmarks):
             references = histograms
             system = intersection(histograms, histograms).double().div_(scale).add_(1)
             system.diagonal().add_(ridge)
         else:
-            references = histograms[self._landmarks(labels)]
+            references = histograms[self._landmarks(targets.argmax(1))]
             system, targets = _normal_equations(histograms, references, targets, scale, ridge)
         coefficients = torch.cholesky_solve(targets, torch.linalg.cholesky(system))
-        self.references_ = references
+        self.references_, self.n_features_in_ = references, histograms.n_columns
         self.coefficients_, self.intercepts_ = coefficients / scale, coefficients.sum(0)
+        return self
 
     def _landmarks(self, labels: Tensor) -> Tensor:
         """Random rows, taken from each class in turn so that rare ones are kept."""

@@ -63,9 +63,10 @@ class ImageModel(Estimator):
         features = self._adopt(self.features, self.default_features)
         if isinstance(photos, Bags):
             return None if self.features is None else features, photos
-        return features, features.transform(
-            photos, cache=self.cache, skip_unreadable=self.skip_unreadable
-        )
+        bags = features.transform(photos, cache=self.cache, skip_unreadable=self.skip_unreadable)
+        if len(bags.problems) == len(bags):
+            raise InputError(f"none of the photos can be read; the first: {bags.problems[0]}")
+        return features, bags
 
     def _fit_codebook(self, bags: Bags, labels: Any, n_words: int) -> Codebook:
         """A fitted codebook is used as it is. One without a size gets at most `n_words`."""

@@ -70,7 +70,7 @@ class ImageClassifier(ClassifierMixin, ImageModel):  # type: ignore[misc]
     encoder_, weights_, classifier_ : the fitted stages.
     """
 
-    default_features = DenseSIFT(colour=True, max_side=320)
+    default_features = DenseSIFT(colour=True, min_side=128, max_side=320)
     default_codebook = KMeansCodebook(n_words=None)
 
     def __init__(

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from codebooklearn.bags import Bag, check_positions
+from codebooklearn.bags import Bag, Bags, check_positions, draw_rows
 from codebooklearn.codebooks.base import Codebook
 from codebooklearn.core.arrays import Seed, as_generator, as_numpy
 from codebooklearn.core.checks import check_choice, check_integer, check_number
@@ -16,15 +16,19 @@ from codebooklearn.core.errors import InputError
 from codebooklearn.core.progress import stage
 from codebooklearn.core.sparse import SparseRows
 from codebooklearn.data.images import ImageLike
+from codebooklearn.encoding import BagOfWords
 from codebooklearn.features.dense import DenseSIFT
 from codebooklearn.features.extractor import Extractor, Folder
 from codebooklearn.models.base import ImageModel, Photos, as_photos
 from codebooklearn.supervision.codebook import WeaklySupervisedCodebook
+from codebooklearn.supervision.embedding import TagEmbedding
 from codebooklearn.supervision.heat import Located, smoothed
 from codebooklearn.supervision.tags import Tags, tag_name
 
 _WORDS_PER_PATCH = 3
 _ROWS, _RINGS = 6, 3  # zones of a photo: by height, and by distance from the middle column
+_ZONE_PRIOR = 20  # pseudo-patches a zone, which keep a rare tag from being tied to one
+_MOST_EXAMPLES = 5000  # photos that suggestions learn from
 _BACKGROUND = 0.3  # the affinity of "none of these tags", where an average word has 1
 
 
@@ -82,7 +86,7 @@ class TagLocalizer(ImageModel):
     def fit(self, images: Photos, tags: Sequence[Any]) -> Self:
         """`tags` gives each image a list of strings, or a map from them to a box, a mask or None."""
         self.check_settings()
-        photos, device = as_photos(images), self._device
+        photos, rng = as_photos(images), as_generator(self.random_state)
         table = Tags.read(tags, len(photos))
         if not table.names:
             raise InputError("no photo has a tag: give some of them at least one")
@@ -90,41 +94,18 @@ class TagLocalizer(ImageModel):
         codebook = self._fit_codebook(bags, tags, min(1000, int(bags.counts.sum()) // 200))
 
         with stage("propagation"):
-            is_weak = isinstance(codebook, WeaklySupervisedCodebook)
-            settings: Any = codebook if is_weak else WeaklySupervisedCodebook(device=self.device)
-            supervisor = settings.supervisor(table)
-            sample = bags.sample(self.n_patches, as_generator(self.random_state))
-            patches, candidates = sample.whole(device), table.candidates(sample, device)
-            check_positions(patches.frames, "localising", patches.sizes)
-            if not len(labels := candidates.values):
-                raise InputError(
-                    "no tagged photo has any features: use larger photos, or wider boxes"
-                )
-            words = codebook.assign(patches.descriptors)[:, 0]
-            for _ in range(settings.max_rounds if supervisor.rule == "paper" else 1):
-                labels, _, affinity = supervisor.relabel(
-                    candidates, labels, patches.owners, words, codebook.n_words_
-                )
-
-            zones = _zones(patches.frames[:, :2] / patches.sizes[patches.owners].flip(1))[
-                candidates.rows
-            ]
-            counts = (
-                SparseRows.from_entries(
-                    zones, candidates.columns, (_ROWS * _RINGS, len(table.names)), labels
-                ).dense()
-                + 20
+            self._propagate(bags.sample(self.n_patches, rng), table, codebook)
+        with stage("tag suggestions"):
+            tagged = np.flatnonzero([bool(own) for own in table.of_photos] & (bags.counts > 0))
+            examples = tagged[draw_rows(len(tagged), _MOST_EXAMPLES, rng)]
+            names = [[table.names[tag] for tag in table.of_photos[photo]] for photo in examples]
+            self.embedding_ = self._adopt(None, TagEmbedding()).fit(
+                self._histograms(bags[examples], codebook), names
             )
-        self.zone_affinity_ = counts / counts.sum(0) / (counts.sum(1, keepdim=True) / counts.sum())
-        self.affinity_ = (
-            affinity
-            if supervisor.rule == "competition"
-            else affinity / affinity.mean().clamp(min=1e-12)
-        )
         self.tag_counts_ = np.bincount(
             [tag for own in table.of_photos for tag in own], minlength=len(table.names)
         )
-        self.tags_, self.senses_ = table.names, supervisor.senses
+        self.tags_ = table.names
         self.features_, self.codebook_, self.skipped_ = features, codebook, bags.problems
         return self
 
@@ -170,24 +151,14 @@ class TagLocalizer(ImageModel):
         return self._locate_one(image, tag, among).boxes(tag)
 
     def suggest_tags(self, image: ImageLike | Bag, k: int = 5) -> list[str]:
-        """The `k` tags that explain most of the photo, likeliest first."""
-        bag = self._bag_of(image)
+        """The `k` tags that the photo most likely has, best first."""
+        k, bag = check_integer("k", k), self._bag_of(image)
         if not len(bag):
             return []
-        affinity = self._affinities(bag, list(range(len(self.tags_))))
-        prior = (
-            torch.as_tensor(self.tag_counts_, dtype=torch.float32, device=affinity.device)
-            ** PRIOR_POWER
+        scores = as_numpy(
+            self.embedding_.tag_scores(self._histograms(Bags([bag]), self.codebook_))[0]
         )
-        mixture = prior / prior.sum()
-        for _ in range(MIXTURE_ROUNDS):  # EM for the share of the photo that each tag covers
-            mixture = (
-                mixture * (affinity.T @ (1 / (affinity @ mixture).clamp(min=1e-20))) / len(bag)
-            )
-        return [
-            self.tags_[tag]
-            for tag in np.argsort(-as_numpy(mixture), kind="stable")[: check_integer("k", k)]
-        ]
+        return [self.embedding_.tags_[tag] for tag in np.argsort(-scores, kind="stable")[:k]]
 
     def tag_numbers(self, tags: Sequence[str]) -> list[int]:
         """The places of some tags in `tags_`, without repeats. An unknown one is an error."""
@@ -195,6 +166,43 @@ class TagLocalizer(ImageModel):
         numbers = {name: number for number, name in enumerate(self.tags_)}
         names = dict.fromkeys(map(tag_name, [tags] if isinstance(tags, str) else tags))
         return [numbers[check_choice("tag", name, numbers)] for name in names]
+
+    def _propagate(self, sample: Bags, tags: Tags, codebook: Codebook) -> None:
+        """Give the tags to patches, and learn from them each tag's words and zones."""
+        settings = (
+            codebook
+            if isinstance(codebook, WeaklySupervisedCodebook)
+            else WeaklySupervisedCodebook(device=self.device)
+        )
+        supervisor = settings.supervisor(tags)
+        patches, candidates = sample.whole(self._device), tags.candidates(sample, self._device)
+        check_positions(patches.frames, "localising", patches.sizes)
+        if not len(labels := candidates.values):
+            raise InputError("no tagged photo has any features: use larger photos, or wider boxes")
+        words = codebook.assign(patches.descriptors)[:, 0]
+        is_printed = supervisor.rule == "paper"
+        for _ in range(settings.max_rounds if is_printed else 1):
+            labels, _, affinity = supervisor.relabel(
+                candidates, labels, patches.owners, words, codebook.n_words_
+            )
+        self.affinity_ = affinity / affinity.mean().clamp(min=1e-12) if is_printed else affinity
+        self.senses_ = supervisor.senses
+
+        zones = _zones(patches.frames[:, :2] / patches.sizes[patches.owners].flip(1))[
+            candidates.rows
+        ]
+        shape = (_ROWS * _RINGS, len(tags.names))
+        counts = (
+            SparseRows.from_entries(zones, candidates.columns, shape, labels).dense() + _ZONE_PRIOR
+        )
+        self.zone_affinity_ = counts / counts.sum(0) / (counts.sum(1, keepdim=True) / counts.sum())
+
+    def _histograms(self, bags: Bags, codebook: Codebook) -> SparseRows:
+        return (
+            BagOfWords(codebook, levels=0, power=0.5, device=self.device)
+            .fit(bags)
+            .encode([bags], len(bags))
+        )
 
     def _locate_one(self, image: ImageLike | Bag, tag: str, among: Sequence[str] | None) -> Located:
         self.tag_numbers([tag])
@@ -238,7 +246,3 @@ def _places(bag: Bag, device: torch.device) -> Tensor:
 def _zones(places: Tensor) -> Tensor:
     rows = (places[:, 1] * _ROWS).long().clamp(0, _ROWS - 1)
     return rows * _RINGS + ((places[:, 0] - 0.5).abs() * 2 * _RINGS).long().clamp(max=_RINGS - 1)
-
-
-PRIOR_POWER = 0.5
-MIXTURE_ROUNDS = 5

@@ -25,7 +25,7 @@ from codebooklearn.matching.segment import Id, as_ids
 from codebooklearn.models.base import ImageModel, Photos, as_photos
 from codebooklearn.weights.learning import idf
 
-OBJECT_GAIN = 3
+_OBJECT_GAIN = 3
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class ImageSearch(ImageModel):
     """
 
     default_features = KeypointSIFT()
-    default_codebook = GraphCodebook(samples_per_word=24, n_iterations=3)
+    default_codebook = GraphCodebook(paths=4, samples_per_word=24, n_iterations=3)
 
     def __init__(
         self,
@@ -251,7 +251,7 @@ class ImageSearch(ImageModel):
         )
         boost = np.ones(len(catalogue.frequencies))
         if len(known["words"]):
-            boost[known["words"]] += OBJECT_GAIN * known["weights"] / known["weights"].mean()
+            boost[known["words"]] += _OBJECT_GAIN * known["weights"] / known["weights"].mean()
         weights = idf(catalogue.frequencies, len(catalogue))
         return weights * torch.as_tensor(boost, device=weights.device).sqrt(), known["examples"]
 

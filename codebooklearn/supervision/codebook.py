@@ -63,7 +63,7 @@ class WeaklySupervisedCodebook(Codebook):
         max_rounds: int = 2,
         tol: float = 0.02,
         n_layers: int | None = None,
-        paths: int = 8,
+        paths: int | None = None,
         weighting: str = "competing",
         n_iterations: int = 7,
         samples_per_word: int = 64,

@@ -7,9 +7,7 @@ from codebooklearn.core.memory import map_chunks
 from codebooklearn.core.sparse import SparseRows
 from codebooklearn.kernels.pool import pool
 
-SHRINKAGE = 0.1
-STRENGTH = 1.0
-WHITEN = 0.0
+_SHRINKAGE = 0.1
 
 
 def pair_scatter(
@@ -74,12 +72,12 @@ def between_class_metric(
     directions = torch.linalg.solve(covariance, (means - means.mean(0)).T)
     between: Tensor = directions @ directions.T
     added = (between * covariance).sum()
-    return identity + STRENGTH * between * covariance.trace() / added if added > 1e-12 else identity
+    return identity + between * covariance.trace() / added if added > 1e-12 else identity
 
 
 def _shrunk(scatter: Tensor) -> Tensor:
     """Drawn towards a multiple of I, which also makes it invertible."""
     identity = torch.eye(len(scatter), dtype=scatter.dtype, device=scatter.device)
-    return (1 - SHRINKAGE) * scatter + SHRINKAGE * (
+    return (1 - _SHRINKAGE) * scatter + _SHRINKAGE * (
         float(scatter.trace()) / len(scatter) or 1
     ) * identity

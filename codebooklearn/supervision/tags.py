@@ -51,6 +51,13 @@ class Tags:
             [str(photo) for photo in range(n_photos)], [{photo: None} for photo in range(n_photos)]
         )
 
+    def indicators(self, device: torch.device) -> Tensor:
+        """Photos x tags: whether the photo has the tag."""
+        has_tag = np.zeros((len(self.of_photos), len(self.names)), bool)
+        for row, own in zip(has_tag, self.of_photos, strict=True):
+            row[list(own)] = True
+        return torch.as_tensor(has_tag, device=device)
+
     def candidates(self, bags: Bags, device: torch.device) -> SparseRows:
         """Patches x tags: 1 where the photo has the tag, and the patch lies in its region if any."""
         lengths, columns = [], []

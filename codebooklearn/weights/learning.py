@@ -97,9 +97,9 @@ class CodewordWeights(WordWeights):
     C_, objective_, gap_ : the raw trade-off, and the certificate of `weights_`.
     history_ : for each round, its triplets, weights, gaps and error on fresh triplets.
 
-    >>> H = [[5, 0, 3], [4, 1, 0], [0, 5, 3], [1, 4, 0]]
-    >>> CodewordWeights().fit(H, ["a", "a", "b", "b"]).weights_ > 0
-    array([ True,  True, False])
+    >>> H = [[5, 0, 3], [5, 0, 0], [0, 5, 3], [0, 5, 0]]  # the last word says nothing
+    >>> CodewordWeights().fit(H, ["a", "a", "b", "b"]).weights_.round(1).tolist()
+    [0.2, 0.2, 0.0]
     """
 
     def __init__(

@@ -9,7 +9,8 @@ from torch import Tensor
 from codebooklearn.core.devices import split_over_threads
 from codebooklearn.core.sparse import SparseRows
 from codebooklearn.kernels.nearest import Words
-from codebooklearn.kernels.nearest.cpu import blank_point, offer, padded, squared_distance
+from codebooklearn.kernels.nearest.bounds import blank_point, padded, squared_distance
+from codebooklearn.kernels.nearest.cpu import offer
 from codebooklearn.kernels.simd import arrays_of, compiled, prefetch
 
 _AHEAD = 8  # words between asking memory for one and measuring it

@@ -5,20 +5,22 @@ from torch import Tensor
 
 from codebooklearn.core.memory import in_chunks
 from codebooklearn.kernels.dispatch import primitive
+from codebooklearn.kernels.nearest import Words
 
 
 @primitive
-def shift(modes: Tensor, points: Tensor, weights: Tensor, radius: float, falloff: float) -> Tensor:
+def shift(modes: Tensor, points: Words, weights: Tensor, radius: float, falloff: float) -> Tensor:
     """For each mode, Σ g·x and, in a last column, Σ g; all float32.
 
     g = weight · exp(-falloff · d²) over the points at a distance d <= radius.
     """
-    norms = points.square().sum(1)
-    extended = torch.column_stack([points, torch.ones_like(norms)]) * weights[:, None]
+    vectors = points.vectors
+    norms = vectors.square().sum(1)
+    extended = torch.column_stack([vectors, torch.ones_like(norms)]) * weights[:, None]
 
     def sums(rows: slice) -> Tensor:
         chunk = modes[rows]
-        distances = torch.addmm(norms, chunk, points.T, alpha=-2) + chunk.square().sum(
+        distances = torch.addmm(norms, chunk, vectors.T, alpha=-2) + chunk.square().sum(
             1, keepdim=True
         )
         return ((distances <= radius**2) * (-falloff * distances.clamp(min=0)).exp()) @ extended

@@ -1,4 +1,8 @@
-"""faiss lists each mode's neighbours, and only those are summed."""
+"""faiss lists each mode's neighbours, and only those are summed.
+
+Among many wide points, faiss's full product and its lists would dominate. There, lower bounds rule
+out most points, and the rest are measured and summed in one pass.
+"""
 
 from typing import Any
 
@@ -7,19 +11,42 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from codebooklearn.core.devices import CPU
+from codebooklearn.core.devices import CPU, split_over_threads
 from codebooklearn.core.memory import in_chunks
 from codebooklearn.core.sparse import SparseRows
+from codebooklearn.kernels.nearest import Words
+from codebooklearn.kernels.nearest.bounds import (
+    TILE,
+    layout_of,
+    multiply,
+    padded,
+    sketch,
+    squared_distance,
+    within,
+)
 from codebooklearn.kernels.pool import pool
+from codebooklearn.kernels.simd import LANES, compiled, load, splat, store
+
+_MANY_POINTS, _WIDE = 8192, 32
+_BLOCK = 512  # points, which stay in the cache while every mode visits them
+_PARTS = 8  # of the points; fixed, so that the sums do not depend on the threads
 
 
-def shift(modes: Tensor, points: Tensor, weights: Tensor, radius: float, falloff: float) -> Tensor:
+def shift(modes: Tensor, points: Words, weights: Tensor, radius: float, falloff: float) -> Tensor:
+    if len(points) >= _MANY_POINTS and modes.shape[1] >= _WIDE:
+        return in_chunks(
+            lambda rows: _by_bounds(modes[rows], points, weights, radius, falloff),
+            len(modes),
+            8 * _PARTS * modes.shape[1],
+            CPU,
+        )
+
     def sums(rows: slice) -> Tensor:
-        pairs, is_within = radius_search(modes[rows], points, radius)
+        pairs, is_within = radius_search(modes[rows], points.vectors, radius)
         shares = weights.index_select(0, pairs.columns) * is_within
         if falloff:
             shares *= (-falloff * pairs.values).exp()
-        return pool(pairs.with_values(shares), points)
+        return pool(pairs.with_values(shares), points.vectors)
 
     return in_chunks(sums, len(modes), 4 * len(points), CPU)
 
@@ -58,3 +85,61 @@ def _copied(pointer: Any, length: int, dtype: type) -> Tensor:
     return torch.from_numpy(
         faiss.rev_swig_ptr(pointer, length).astype(dtype) if length else np.empty(0, dtype)
     )
+
+
+def _by_bounds(
+    modes: Tensor, points: Words, weights: Tensor, radius: float, falloff: float
+) -> Tensor:
+    layout, width = layout_of(points), modes.shape[1]
+    own = (
+        padded(modes),
+        *sketch(modes.numpy(), layout.centre, layout.axes, layout.sketches.shape[1] - 1),
+    )
+    theirs = (layout.vectors, layout.sketches, layout.norms, weights.numpy())
+    kernel = np.float32(min(radius**2, 1e37)), np.float32(falloff)
+    sums = np.zeros((_PARTS, len(modes), layout.vectors.shape[1] + 1), np.float32)
+    split_over_threads(
+        lambda start, stop: _accumulate(*own, *theirs, *kernel, start, stop, sums),
+        _PARTS,
+        layout.sketches.size * len(modes),
+    )
+    return torch.from_numpy(sums.sum(0)[:, [*range(width), -1]])
+
+
+@compiled
+def _accumulate(
+    modes: Any, own_sketches: Any, own_norms: Any, points: Any, sketches: Any, norms: Any, weights: Any,
+    limit: Any, falloff: Any, first_part: int, last_part: int, sums: Any,
+) -> None:  # fmt: skip
+    width, shortlist, shares = (
+        points.shape[1],
+        np.empty(_BLOCK, np.int32),
+        np.empty(_BLOCK, np.float32),
+    )
+    for part in range(first_part, last_part):
+        for first in range(part * _BLOCK, len(points), _PARTS * _BLOCK):
+            block_norms, panels = (
+                norms[first : first + _BLOCK],
+                sketches[first // LANES : (first + _BLOCK) // LANES],
+            )
+            bounds = np.empty((TILE, len(block_norms)), np.float32)
+            for mode in range(len(modes)):
+                if mode % TILE == 0:
+                    multiply(own_sketches[mode:], panels, block_norms, bounds)
+                count, centre, out = 0, modes[mode], sums[part, mode]
+                for place in range(within(limit - own_norms[mode], bounds[mode % TILE], shortlist)):
+                    point = first + shortlist[place]
+                    distance = squared_distance(centre, points, point)
+                    shortlist[count] = point
+                    shares[count] = (
+                        weights[point] * np.exp(-falloff * distance) if falloff else weights[point]
+                    )
+                    count += distance <= limit
+                for offset in range(0, width if count else 0, 16):
+                    moment = splat(0, 16)
+                    for place in range(count):
+                        moment += splat(shares[place], 16) * load(
+                            points, np.int64(shortlist[place]) * width + offset, 16
+                        )
+                    store(out, offset, load(out, offset, 16) + moment)
+                out[width] += shares[:count].sum()

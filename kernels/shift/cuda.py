@@ -5,19 +5,21 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from codebooklearn.kernels.nearest import Words
+
 TILING = {"MODES": 32, "POINTS": 64, "DEPTH": 32, "num_warps": 8}
 _PROGRAMS_TO_FILL_A_GPU = 512
 
 
-def shift(modes: Tensor, points: Tensor, weights: Tensor, radius: float, falloff: float) -> Tensor:
-    width = points.shape[1]
+def shift(modes: Tensor, points: Words, weights: Tensor, radius: float, falloff: float) -> Tensor:
+    width = modes.shape[1]
     columns = min(max(triton.next_power_of_2(width), 16), 128)
     tiles = triton.cdiv(len(modes), TILING["MODES"])
     # Few modes would leave the GPU idle, so the points are shared out and the parts added after.
     n_parts = max(1, min(_PROGRAMS_TO_FILL_A_GPU // max(tiles, 1), len(points) // 1024))
     sums = modes.new_empty(n_parts, len(modes), width + 1)
     kernel[tiles, triton.cdiv(width, columns), n_parts](
-        modes, points, weights, sums, len(modes), len(points), triton.cdiv(len(points), n_parts),
+        modes, points.vectors, weights, sums, len(modes), len(points), triton.cdiv(len(points), n_parts),
         min(radius**2, torch.finfo().max), falloff, WIDTH=width, COLUMNS=columns, **TILING,
     )  # fmt: skip
     return sums.sum(0)

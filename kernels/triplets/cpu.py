@@ -38,7 +38,7 @@ def triplets(histograms: SparseRows, indices: Tensor, n_words: int) -> SparseRow
         offsets = offsets_of(torch.from_numpy(lengths))
         return SparseRows(offsets, torch.from_numpy(columns), torch.from_numpy(values), n_words)
 
-    return SparseRows.stack(list(map_chunks(build, len(indices), 4 * distinct.mean_length, CPU)))
+    return SparseRows.stack(list(map_chunks(build, len(indices), 24 * distinct.mean_length, CPU)))
 
 
 @compiled

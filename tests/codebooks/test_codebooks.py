@@ -23,7 +23,9 @@ def test_kmeans_predicts_with_the_very_words_it_shows(sift, device):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_seed_fixes_the_words(kind, sift, device):
-    first, again, other = (kind(40, device=device, random_state=np.int64(seed)).fit(sift).words_ for seed in (1, 1, 2))
+    first, again, other = (
+        kind(40, device=device, random_state=np.int64(seed)).fit(sift).words_ for seed in (1, 1, 2)
+    )
     assert np.array_equal(first, again)
     assert not np.array_equal(first, other)
 
@@ -67,7 +69,14 @@ def test_more_paths_find_nearer_words_in_a_tree(sift):
     assert 280 <= tree.n_words_ <= 300
 
 
-@pytest.mark.parametrize("settings", [{"n_layers": 3, "link_strength": 1}, {"radii": [300, 250, 200]}, {"n_layers": 3, "weighting": "uniform"}])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"n_layers": 3, "link_strength": 1},
+        {"radii": [300, 250, 200]},
+        {"n_layers": 3, "weighting": "uniform"},
+    ],
+)
 def test_no_word_is_out_of_reach_or_a_dead_end(sift, settings):
     graph = cl.GraphCodebook(200, paths=1, **settings).fit(sift[::4])
     assert len(graph.vocabulary_.links) == 2
@@ -77,7 +86,10 @@ def test_no_word_is_out_of_reach_or_a_dead_end(sift, settings):
     assert graph.predict(sift).min() >= 0
 
 
-@pytest.mark.parametrize("settings", [{"n_words": 2**24 + 1}, {"n_words": 2.5}, {"radii": [1, 2]}, {"radii": [0]}, {"paths": 0}])
+@pytest.mark.parametrize(
+    "settings",
+    [{"n_words": 2**24 + 1}, {"n_words": 2.5}, {"radii": [1, 2]}, {"radii": [0]}, {"paths": 0}],
+)
 def test_bad_settings_are_refused(settings):
     with pytest.raises(cl.InputError):
         cl.GraphCodebook(**settings).fit([[0]])

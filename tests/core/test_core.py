@@ -34,7 +34,11 @@ def test_ties_go_to_the_lowest_id(device):
 
 def test_sparse_rows_behave_as_their_matrix(rng, device):
     dense = torch.tensor(rng.poisson(0.5, (9, 13)), dtype=torch.float32, device=device)
-    rows, chosen, keep = SparseRows.from_dense(dense), torch.tensor([8, 0, 0, 3], device=device), dense[0] == 0
+    rows, chosen, keep = (
+        SparseRows.from_dense(dense),
+        torch.tensor([8, 0, 0, 3], device=device),
+        dense[0] == 0,
+    )
     assert rows[chosen].dense().equal(dense[chosen])
     assert SparseRows.stack([rows[:4], rows[4:]]).dense().equal(dense)
     assert rows.transposed.dense().equal(dense.T)
@@ -78,7 +82,14 @@ def test_input_is_not_modified():
 
 @pytest.mark.parametrize(
     ("histograms", "message"),
-    [([[np.nan]], "NaN"), ([[-1]], "Negative"), ([1, 2], "matrix"), ([[1], [1, 2]], "one length"), ([["a"]], "numbers"), ([[1e300]], "rescale")],
+    [
+        ([[np.nan]], "NaN"),
+        ([[-1]], "Negative"),
+        ([1, 2], "matrix"),
+        ([[1], [1, 2]], "one length"),
+        ([["a"]], "numbers"),
+        ([[1e300]], "rescale"),
+    ],
 )
 def test_bad_histograms_get_one_line(histograms, message):
     with pytest.raises(cl.InputError, match=message) as error:

@@ -20,7 +20,9 @@ def test_a_ramp_fills_one_orientation(device):
 
 
 def test_noise_fades_and_a_blank_photo_gives_zeros(rng):
-    faint, blank = cl.DenseSIFT((16,)).transform([rng.integers(100, 102, (40, 40)), np.full((40, 40), 9)])
+    faint, blank = cl.DenseSIFT((16,)).transform(
+        [rng.integers(100, 102, (40, 40)), np.full((40, 40), 9)]
+    )
     assert faint.descriptors.float().norm(dim=1).max() < 100
     assert not blank.descriptors.any()
 
@@ -38,10 +40,17 @@ def test_a_large_photo_is_scaled_but_keeps_its_coordinates():
     assert bag.frames[-1].tolist() == [560, 240, 160, 0]
 
 
+def test_a_small_photo_can_be_scaled_up():
+    bag = cl.DenseSIFT((16,), step=16, min_side=64).transform([np.zeros((8, 16))])[0]
+    assert bag.frames[-1].tolist() == [14, 6, 4, 0]
+
+
 def test_past_the_budget_bags_wait_on_disk_until_dropped(scenes, bags, monkeypatch, tmp_path):
     monkeypatch.setenv("CODEBOOKLEARN_CHUNK_MB", "1")
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    spilled = cl.DenseSIFT((16, 32), colour=True, device="cpu").transform([scene.pixels for scene in scenes])[20:]
+    spilled = cl.DenseSIFT((16, 32), colour=True, device="cpu").transform(
+        [scene.pixels for scene in scenes]
+    )[20:]
     assert len(list(tmp_path.glob("*/*"))) > 20
     assert np.array_equal(spilled.descriptors, bags[20:].descriptors)
     del spilled
@@ -51,7 +60,9 @@ def test_past_the_budget_bags_wait_on_disk_until_dropped(scenes, bags, monkeypat
 
 def test_the_cache_serves_only_the_same_photo_and_settings(photos, tmp_path, monkeypatch):
     calls, describe, photo = [], cl.DenseSIFT._describe, tmp_path / "photo.png"
-    monkeypatch.setattr(cl.DenseSIFT, "_describe", lambda *arguments: calls.append(1) or describe(*arguments))
+    monkeypatch.setattr(
+        cl.DenseSIFT, "_describe", lambda *arguments: calls.append(1) or describe(*arguments)
+    )
 
     def extract(step=8):
         return cl.DenseSIFT(step=step).transform([photo], cache=tmp_path / "cache").descriptors
@@ -85,7 +96,9 @@ def test_one_image_is_not_taken_for_a_list(photos, scenes):
 @pytest.mark.parametrize("kind", [cl.KeypointSIFT, cl.KorniaSIFT])
 def test_keypoint_frames_turn_with_the_photo(kind, pictures, device):
     turned = pictures[0].transpose(Image.Transpose.ROTATE_270)
-    before, after, blank = kind(100, device=device).transform([pictures[0], turned, np.zeros((64, 64))])
+    before, after, blank = kind(100, device=device).transform(
+        [pictures[0], turned, np.zeros((64, 64))]
+    )
     distances, twins = torch.cdist(before.descriptors.float(), after.descriptors.float()).min(1)
     ours, theirs = before.frames[distances < 100], after.frames[twins[distances < 100]]
     assert len(ours) > 30
@@ -103,7 +116,10 @@ class Tokens(torch.nn.Conv2d):
 def test_a_modules_map_and_its_tokens_give_the_same_descriptors(scenes, device):
     convolution, tokens = torch.nn.Conv2d(3, 20, 16, 16), Tokens(3, 20, 16, 16)
     tokens.load_state_dict(convolution.state_dict())
-    first, second = (cl.ModuleFeatures(module, max_side=128, device=device).transform([scenes[0].pixels]) for module in (convolution, tokens))
+    first, second = (
+        cl.ModuleFeatures(module, max_side=128, device=device).transform([scenes[0].pixels])
+        for module in (convolution, tokens)
+    )
     assert first.descriptors.shape == (48, 20)
     np.testing.assert_allclose(first.descriptors, second.descriptors, atol=1e-5)
     assert first.positions[9].tolist() == [48, 48]
@@ -112,6 +128,10 @@ def test_a_modules_map_and_its_tokens_give_the_same_descriptors(scenes, device):
 
 def test_dinov2_reads_a_model_folder(scenes, tmp_path):
     transformers = pytest.importorskip("transformers")
-    settings = transformers.Dinov2Config(hidden_size=24, num_hidden_layers=1, num_attention_heads=2, patch_size=14)
+    settings = transformers.Dinov2Config(
+        hidden_size=24, num_hidden_layers=1, num_attention_heads=2, patch_size=14
+    )
     transformers.Dinov2Model(settings).save_pretrained(tmp_path)
-    assert cl.DINOv2(str(tmp_path), max_side=112).transform([scenes[0].pixels]).descriptors.shape == (48, 24)
+    assert cl.DINOv2(str(tmp_path), max_side=112).transform(
+        [scenes[0].pixels]
+    ).descriptors.shape == (48, 24)

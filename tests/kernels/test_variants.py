@@ -18,7 +18,9 @@ def test_the_tuned_variant_agrees_with_the_plain_one(name, device):
 
 
 def test_a_wrong_kernel_is_noticed(monkeypatch):
-    monkeypatch.setattr("codebooklearn.kernels.pool.cpu._sum", lambda *arguments: arguments[-1].fill(1))
+    monkeypatch.setattr(
+        "codebooklearn.kernels.pool.cpu._sum", lambda *arguments: arguments[-1].fill(1)
+    )
     assert not agrees("pool", torch.device("cpu"))
 
 
@@ -40,7 +42,10 @@ def test_nearest_words_of_bytes_are_exact(bags, variant, n_words, k):
 
 def test_a_beam_sees_only_its_parents_children_and_each_once():
     links = SparseRows.from_dense(torch.tensor([[1, 1, 0, 0], [0, 1, 1, 0], [0, 0, 0, 1]]))
-    words, parents = Words(torch.arange(4.0)[:, None]), torch.tensor([[0, 1, -1]], dtype=torch.int32)
+    words, parents = (
+        Words(torch.arange(4.0)[:, None]),
+        torch.tensor([[0, 1, -1]], dtype=torch.int32),
+    )
     ids, distances = beam(torch.tensor([[3.0]]), parents, links, words, 4)
     assert ids.tolist() == [[2, 1, 0, -1]]
     assert distances.tolist() == [[1, 4, 9, np.inf]]
@@ -51,6 +56,8 @@ def test_triplet_vectors_sum_over_cells(rng, variant):
     H, indices = rng.poisson(0.7, (8, 5, 11)).astype(float), rng.integers(8, size=(40, 3))
     i, j, k = H[indices.T]
     with using(variant):
-        found = triplets(SparseRows.from_dense(torch.tensor(H.reshape(8, -1))), torch.tensor(indices), 11)
+        found = triplets(
+            SparseRows.from_dense(torch.tensor(H.reshape(8, -1))), torch.tensor(indices), 11
+        )
     assert np.array_equal(found.dense(), (np.minimum(i, j) - np.minimum(i, k)).sum(1))
     assert found.values.all()

@@ -9,18 +9,32 @@ import codebooklearn as cl
 def brute_force(query, held, score):
     H, order = np.array(list(held.values()), float), 2 if score == "cosine" else 1
     weights = np.log((len(H) + 1) / np.maximum((H > 0).sum(0), 1)) ** order
-    H, q = H / np.linalg.norm(H, order, axis=1, keepdims=True).clip(min=1e-9), query / np.linalg.norm(query, order)
+    H, q = (
+        H / np.linalg.norm(H, order, axis=1, keepdims=True).clip(min=1e-9),
+        query / np.linalg.norm(query, order),
+    )
     shared = H * q if score == "cosine" else np.minimum(H, q)
-    return {name: min(value, 1) for name, value in zip(held, shared @ weights / (q**order @ weights), strict=True) if value > 0}
+    return {
+        name: min(value, 1)
+        for name, value in zip(held, shared @ weights / (q**order @ weights), strict=True)
+        if value > 0
+    }
 
 
 @pytest.mark.parametrize("score", ["intersection", "cosine"])
 @pytest.mark.parametrize("seed", range(3))
 def test_any_history_answers_as_a_fresh_index_and_as_brute_force(seed, score, tmp_path, device):
     rng, held = np.random.default_rng(seed), {}
-    index, names = cl.InvertedIndex(score=score, device=device), [*range(30), *(f"é {n}" * n for n in range(1, 30))]
+    index, names = (
+        cl.InvertedIndex(score=score, device=device),
+        [*range(30), *(f"é {n}" * n for n in range(1, 30))],
+    )
     for step in range(70):
-        action = rng.choice(["add", "remove", "reload", "compact"], p=[0.6, 0.25, 0.14, 0.01]) if held else "add"
+        action = (
+            rng.choice(["add", "remove", "reload", "compact"], p=[0.6, 0.25, 0.14, 0.01])
+            if held
+            else "add"
+        )
         chosen = [names[place] for place in rng.choice(len(names), 3, replace=False)]
         if action == "add":
             new = {name: rng.poisson(0.2, 25) for name in chosen if name not in held}
@@ -35,10 +49,14 @@ def test_any_history_answers_as_a_fresh_index_and_as_brute_force(seed, score, tm
             index.compact()
         if held and step % 5 == 0:
             query, ids = rng.poisson(0.5, (1, 25)), list(held)[::-1]
-            fresh = cl.InvertedIndex(score=score, device=device).add([held[name] for name in ids], ids)
+            fresh = cl.InvertedIndex(score=score, device=device).add(
+                [held[name] for name in ids], ids
+            )
             assert index.search(query, 5) == fresh.search(query, 5)
             hits = index.search(query, 99)
-            assert dict(zip(hits.ids[0], hits.scores[0], strict=True)) == pytest.approx(brute_force(query[0], held, score), abs=1e-5)
+            assert dict(zip(hits.ids[0], hits.scores[0], strict=True)) == pytest.approx(
+                brute_force(query[0], held, score), abs=1e-5
+            )
     assert index.ids == list(held)
     assert len(index.catalogue_.segments) < 16
 
@@ -93,8 +111,14 @@ def test_an_add_rewrites_no_segment(rng, tmp_path):
     before = largest.stat()
     with cl.editing(tmp_path) as index:
         index.add(np.ones((1, 50))).remove([7])
-    assert (largest.stat().st_ino, largest.stat().st_mtime_ns) == (before.st_ino, before.st_mtime_ns)
-    assert sum(file.stat().st_size for file in tmp_path.iterdir() if file != largest) < before.st_size / 50
+    assert (largest.stat().st_ino, largest.stat().st_mtime_ns) == (
+        before.st_ino,
+        before.st_mtime_ns,
+    )
+    assert (
+        sum(file.stat().st_size for file in tmp_path.iterdir() if file != largest)
+        < before.st_size / 50
+    )
 
 
 def test_threads_get_the_same_answers(rng):

@@ -5,7 +5,10 @@ import codebooklearn as cl
 
 
 def small(**settings):
-    return cl.ImageClassifier(**{"features": cl.DenseSIFT((16,), colour=True), "codebook": cl.KMeansCodebook(80)} | settings)
+    return cl.ImageClassifier(
+        **{"features": cl.DenseSIFT((16,), colour=True), "codebook": cl.KMeansCodebook(80)}
+        | settings
+    )
 
 
 @pytest.fixture(scope="module")
@@ -27,21 +30,36 @@ def test_weights_and_rule_can_be_fixed(bags, labels):
     assert model.classifier_.n_features_in_ == 5 * np.count_nonzero(model.weights_.weights_) < 400
 
 
-@pytest.mark.parametrize("codebook", [cl.GraphCodebook(80), cl.VocabularyTree(80, paths=2), cl.WeaklySupervisedCodebook(80)])
+@pytest.mark.parametrize(
+    "codebook",
+    [cl.GraphCodebook(80), cl.VocabularyTree(80, paths=2), cl.WeaklySupervisedCodebook(80)],
+)
 def test_every_codebook_serves(bags, labels, codebook):
-    assert small(codebook=codebook, weights="equal").fit(bags[:30], labels[:30]).score(bags[30:], labels[30:]) > 0.7
+    assert (
+        small(codebook=codebook, weights="equal")
+        .fit(bags[:30], labels[:30])
+        .score(bags[30:], labels[30:])
+        > 0.7
+    )
 
 
-def test_two_fits_with_one_seed_are_identical_whatever_the_chunks(bags, labels, device, monkeypatch):
+def test_two_fits_with_one_seed_are_identical_whatever_the_chunks(
+    bags, labels, device, monkeypatch
+):
     first = small(device=device).fit(bags, labels).classify(bags).scores
     assert np.array_equal(first, small(device=device).fit(bags, labels).classify(bags).scores)
     monkeypatch.setenv("CODEBOOKLEARN_CHUNK_MB", "1")
-    np.testing.assert_allclose(first, small(device=device).fit(bags, labels).classify(bags).scores, atol=1e-4)
+    np.testing.assert_allclose(
+        first, small(device=device).fit(bags, labels).classify(bags).scores, atol=1e-4
+    )
 
 
 @pytest.mark.parametrize("names", ["ab", "aab", "aaab", "aaabbbc"])
 def test_classes_of_one_photo_work(photos, names):
-    assert small().fit(photos[: len(names)], list(names)).predict(photos[: len(names)])[-1] == names[-1]
+    assert (
+        small().fit(photos[: len(names)], list(names)).predict(photos[: len(names)])[-1]
+        == names[-1]
+    )
 
 
 def test_blank_and_tiny_photos_get_a_label(photos, labels):

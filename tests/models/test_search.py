@@ -12,7 +12,12 @@ def collection(pictures, device):
 
 
 def test_a_view_is_found_with_its_matching_keypoints(collection, pictures):
-    view = pictures[2].crop((40, 20, 220, 170)).resize((270, 225)).transpose(Image.Transpose.ROTATE_180)
+    view = (
+        pictures[2]
+        .crop((40, 20, 220, 170))
+        .resize((270, 225))
+        .transpose(Image.Transpose.ROTATE_180)
+    )
     hits = collection.search([view])
     assert (hits.ids[0][0], hits.is_match[0]) == ("c", [True, False, False, False, False])
     assert hits.scores[0] == sorted(hits.scores[0], reverse=True)
@@ -30,7 +35,10 @@ def test_a_stranger_is_no_match_and_a_blank_has_no_hits(collection, pictures):
 
 def test_a_box_chooses_what_to_look_for(collection, pictures):
     both = np.hstack([pictures[0], pictures[1]])
-    assert collection.search([both] * 2, 1, [(0, 0, 250, 192), (260, 0, 512, 192)]).ids == [["a"], ["b"]]
+    assert collection.search([both] * 2, 1, [(0, 0, 250, 192), (260, 0, 512, 192)]).ids == [
+        ["a"],
+        ["b"],
+    ]
     with pytest.raises(cl.InputError, match="left, top"):
         collection.search([both], boxes=[(9, 9, 1, 1)])
 
@@ -46,7 +54,9 @@ def test_add_and_remove(collection, pictures, photos):
 
 def test_expansion_lifts_what_only_a_match_resembles(pictures):
     sharp = np.array(pictures[0])
-    query = np.where(np.indices(sharp.shape)[1] // 64 % 3 == 0, sharp, 128).astype(np.uint8)  # the middle is hidden
+    query = np.where(np.indices(sharp.shape)[1] // 64 % 3 == 0, sharp, 128).astype(
+        np.uint8
+    )  # the middle is hidden
     model = cl.ImageSearch().fit([sharp, sharp[:, 75:180], *pictures[1:]])
     assert model.search([query], 2).ids == [[0, 1]]
     assert model.set_params(expand=False).search([query], 2).ids != [[0, 1]]
@@ -55,7 +65,9 @@ def test_expansion_lifts_what_only_a_match_resembles(pictures):
 def test_a_known_object_is_found_through_its_examples(pictures):
     front, back = np.array(pictures[0]), np.array(pictures[1])
     examples = [np.hstack([back, pictures[2]]), np.hstack([pictures[3], back])]
-    model = cl.ImageSearch().fit([front, back, *examples, *pictures[4:]]).learn_object("thing", [2, 3])
+    model = (
+        cl.ImageSearch().fit([front, back, *examples, *pictures[4:]]).learn_object("thing", [2, 3])
+    )
     assert model.search([front], 2, object="thing", exclude=[2, 3]).ids == [[0, 1]]
     assert model.objects_["thing"]["weights"].min() > 0
     assert model.remove([2]).objects_["thing"]["examples"] == [3]

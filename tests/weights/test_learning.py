@@ -15,7 +15,9 @@ def test_informative_words_get_the_weight(histograms, sampling, device):
 
 def test_c_is_free_of_scale(histograms):
     H, labels = histograms
-    first, second = (cl.CodewordWeights().fit_transform(H * scale, labels).toarray() for scale in (1, 2**20))
+    first, second = (
+        cl.CodewordWeights().fit_transform(H * scale, labels).toarray() for scale in (1, 2**20)
+    )
     np.testing.assert_allclose(first, second, rtol=1e-4)
 
 
@@ -24,7 +26,11 @@ def test_pruning_keeps_the_similarities(histograms):
     learner = cl.CodewordWeights(30, prune=True).fit(H, labels)
     pruned = learner.transform(H)
     assert pruned.shape[1] == 2 * np.count_nonzero(learner.weights_) < 60
-    np.testing.assert_allclose(cl.intersection_kernel(pruned), cl.intersection_kernel(H, weights=learner.weights_), rtol=1e-5)
+    np.testing.assert_allclose(
+        cl.intersection_kernel(pruned),
+        cl.intersection_kernel(H, weights=learner.weights_),
+        rtol=1e-5,
+    )
 
 
 def test_bootstrapping_adds_the_violated_and_keeps_the_best_round(histograms):
@@ -47,7 +53,9 @@ def test_triplets_respect_the_labels_and_local_ones_are_near(rng):
     for i, j, k in (local.T, random_triplets(labels, 3000, rng).T):
         assert (i != j).all() and (labels[i] == labels[j]).all() and (labels[i] != labels[k]).all()
     similarities, (i, j, _) = cl.intersection_kernel(H), local.T
-    assert ((similarities[i] > similarities[i, j, None]) & (labels == labels[i, None])).sum(1).max() <= 15
+    assert ((similarities[i] > similarities[i, j, None]) & (labels == labels[i, None])).sum(
+        1
+    ).max() <= 15
 
 
 def test_idf_counts_photos_not_cells():
@@ -57,7 +65,13 @@ def test_idf_counts_photos_not_cells():
 
 @pytest.mark.parametrize(
     ("labels", "message"),
-    [([1, 1, 1], "one class"), ([1, 2, 3], "one photo"), ([1, 2], "one for each"), (["a", np.nan, "a"], "NaN"), ([0.5, 1, 1], "continuous")],
+    [
+        ([1, 1, 1], "one class"),
+        ([1, 2, 3], "one photo"),
+        ([1, 2], "one for each"),
+        (["a", np.nan, "a"], "NaN"),
+        ([0.5, 1, 1], "continuous"),
+    ],
 )
 def test_useless_labels_are_refused(labels, message):
     with pytest.raises(cl.InputError, match=message):

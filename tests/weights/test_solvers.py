@@ -15,7 +15,10 @@ def random_problem(seed):
     """Small counts tie; (i, j, j) is a zero row; a triplet and its reverse cannot both be met."""
     rng = np.random.default_rng(seed)
     n_words, n_cells = rng.choice([1, 4, 15, 130]), rng.choice([1, 5])
-    H, triplets = rng.poisson(1, (10, n_cells, n_words)) / 4, rng.integers(10, size=(rng.integers(1, 50), 3))
+    H, triplets = (
+        rng.poisson(1, (10, n_cells, n_words)) / 4,
+        rng.integers(10, size=(rng.integers(1, 50), 3)),
+    )
     triplets = np.vstack([triplets, [[0, 1, 1]], triplets[: seed % 3, [0, 2, 1]]])
     i, j, k = H[triplets.T]
     return H.reshape(10, -1), triplets, n_words, (np.minimum(i, j) - np.minimum(i, k)).sum(1)
@@ -28,11 +31,18 @@ def objective(weights, deltas, C):
 def optimum_by_clarabel(deltas, C):
     n, m = deltas.shape
     settings = clarabel.DefaultSettings()
-    settings.verbose, settings.tol_gap_abs, settings.tol_gap_rel, settings.tol_feas = False, 1e-14, 1e-12, 1e-12
+    settings.verbose, settings.tol_gap_abs, settings.tol_gap_rel, settings.tol_feas = (
+        False,
+        1e-14,
+        1e-12,
+        1e-12,
+    )
     squares = scipy.sparse.diags(np.r_[np.ones(m), np.zeros(n)], format="csc")
     limits = scipy.sparse.csc_matrix(-np.vstack([np.hstack([deltas, np.eye(n)]), np.eye(m + n)]))
     costs, bounds = np.r_[np.zeros(m), np.full(n, C)], np.r_[-np.ones(n), np.zeros(m + n)]
-    solver = clarabel.DefaultSolver(squares, costs, limits, bounds, [clarabel.NonnegativeConeT(len(bounds))], settings)
+    solver = clarabel.DefaultSolver(
+        squares, costs, limits, bounds, [clarabel.NonnegativeConeT(len(bounds))], settings
+    )
     return objective(np.maximum(solver.solve().x[:m], 0), deltas, C)
 
 
@@ -44,12 +54,23 @@ def test_solvers_against_clarabel(solver, C, device):
     for seed in range(8):
         H, triplets, n_words, deltas = random_problem(seed)
         with warnings.catch_warnings(record=True, action="always") as caught:
-            found = cl.solve_triplet_qp(H, triplets, C, n_words, 1e-7, solver, max_iter=10 if may_stop_short else 2000, device=device)
+            found = cl.solve_triplet_qp(
+                H,
+                triplets,
+                C,
+                n_words,
+                1e-7,
+                solver,
+                max_iter=10 if may_stop_short else 2000,
+                device=device,
+            )
         optimum = optimum_by_clarabel(deltas, C)
         assert found.weights.min() >= 0
         assert found.objective == pytest.approx(objective(found.weights, deltas, C), rel=1e-10)
         assert found.objective * (1 - found.gap) <= optimum * (1 + 1e-10)
-        assert (found.gap > 1e-7) == any(warning.category is ConvergenceWarning for warning in caught)
+        assert (found.gap > 1e-7) == any(
+            warning.category is ConvergenceWarning for warning in caught
+        )
         assert may_stop_short or found.objective == pytest.approx(optimum, rel=1e-6)
 
 

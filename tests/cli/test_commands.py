@@ -1,0 +1,209 @@
+import csv
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+import codebooklearn as cl
+from codebooklearn.cli.help import COMMANDS
+from codebooklearn.cli.parts import build
+from codebooklearn.cli.train import MODELS
+from codebooklearn.experiments.tagging import PAPERS_ALGORITHM
+
+CONF = Path(__file__).parents[2] / "conf"
+QUICK = ("codebook.n_words=40", "features.patch_sizes=[16]", "report=false")
+
+
+def rows(text):
+    return list(csv.DictReader(text.splitlines()))
+
+
+def test_train_and_predict_on_a_folder_as_users_keep_it(run, folder, tmp_path):
+    data = shutil.copytree(folder, tmp_path / "été (2), a=b ${x} #'")
+    (data / "cup").rename(data / "=cup")
+    (data / "cat/broken.jpg").write_bytes(b"\xff\xd8\xff")
+    trained = run("train", f"data={data}", "output=my run, 1", *QUICK)
+    metrics = json.loads(Path("my run, 1/metrics.json").read_text())
+    assert "kept" in trained.out
+    assert "broken.jpg" in trained.err
+    assert "\r" not in trained.err
+    assert (
+        metrics["n_photos"],
+        len(metrics["validation"]),
+        Path(metrics["skipped"][0]["path"]).name,
+    ) == (24, 6, "broken.jpg")
+    assert yaml.safe_load(Path("my run, 1/config.yaml").read_text())["codebook"]["n_words"] == 40
+    assert sorted(path.name for path in Path("my run, 1").iterdir()) == [
+        "config.yaml",
+        "metrics.json",
+        "model",
+    ]
+
+    predicted = rows(run("predict", "model=my run, 1", f"data={data}").out)
+    assert [row["label"] for row in predicted[:18]] == ["'=cup"] * 8 + ["cat"] * 8 + ["", "rocket"]
+    assert "broken.jpg" in predicted[16]["problem"]
+    assert "overwrite=true" in run("train", f"data={data}", "output=my run, 1", status=2).err
+    assert "needs ImageSearch" in run("search", "model=my run, 1", f"data={data}", status=2).err
+
+
+def test_an_interrupted_run_resumes(run, folder, monkeypatch):
+    calls, describe = [], cl.DenseSIFT._describe
+
+    def stopping(*arguments):
+        calls.append(1)
+        if len(calls) == 15:
+            raise KeyboardInterrupt
+        return describe(*arguments)
+
+    monkeypatch.setattr(cl.DenseSIFT, "_describe", stopping)
+    run("train", f"data={folder}", *QUICK, status=130)
+    run("train", f"data={folder}", *QUICK)
+    assert len(calls) == 24 + 1
+
+
+def test_search_add_and_remove(run, folder, photos):
+    run("train", "task=search", f"data={folder / 'cat'}", "features.max_keypoints=300")
+    assert "holds 16" in run("add", "model=run", f"data={folder / 'cup'}").out
+    assert "already" in run("add", "model=run", f"data={photos[1]}", status=2).err
+    (answer,) = json.loads(
+        run(
+            "search", "model=run", f"data={photos[1]}", "k=2", "box=[0,0,200,150]", "format=json"
+        ).out
+    )
+    assert (answer["hits"][0]["id"], answer["hits"][0]["is_match"]) == (str(photos[1]), True)
+    assert "removed 8" in run("remove", "model=run", f"data={folder / 'cup'}").out
+    assert "not in the index" in run("remove", "model=run", f"data={photos[1]}", status=2).err
+    assert all(
+        "cat" in row["id"]
+        for row in rows(run("search", "model=run", f"data={photos[1]}", "format=csv").out)
+    )
+    assert "inliers" in Path("run/report.html").read_text()
+
+
+def test_localize_writes_overlays_and_boxes(run, folder, photos):
+    assert (
+        "cat.n.01"
+        in run("train", "task=localize", f"data={folder / 'tags.csv'}", "codebook.n_words=100").out
+    )
+    box, *_ = rows(run("localize", "model=run", f"data={photos[0]}", "tags=cat").out)
+    assert int(box["left"]) < int(box["right"])
+    assert cl.read_image(box["overlay"]).shape == (192, 256, 3)
+    assert "overwrite=true" in run("localize", "model=run", f"data={photos[0]}", status=2).err
+    assert (
+        len(
+            {
+                row["tag"]
+                for row in rows(
+                    run("localize", "model=run", f"data={photos[0]}", "overwrite=true").out
+                )
+            }
+        )
+        == 3
+    )
+    assert "feline" in Path("run/report.html").read_text()
+
+
+def test_the_demo_says_what_it_is_and_learns(run):
+    assert "composed" in run("demo").out
+    assert json.loads(Path("demo/metrics.json").read_text())["test_accuracy"] > 0.9
+
+
+def test_a_sweep_gives_a_run_for_each_value(run, folder):
+    if sys.version_info >= (3, 14):
+        assert "3.14" in run("train", "-m", "levels=0,1", status=2).err
+        return
+    run(
+        "train",
+        "--multirun",
+        f"data={folder}",
+        "output=a, b",
+        "levels=0,2",
+        "weights=equal",
+        *QUICK,
+    )
+    assert [cl.load(f"a, b/{job}").levels for job in (0, 1)] == [0, 2]
+    assert [path.name for path in Path().iterdir()] == ["a, b"]
+
+
+def built(run, *words):
+    settings = yaml.safe_load(run("train", "--cfg", *words).out)
+    for key in ("data", "output", "test", "cache", "overwrite", "report"):
+        del settings[key]
+    return build(settings)
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        f"{path.parent.name}={path.stem}"
+        for path in sorted(CONF.glob("*/*.yaml"))
+        if path.parent.name != "experiment"
+    ],
+)
+def test_every_option_builds(run, option):
+    model, (group, name) = built(run, option), option.split("=")
+    model.check_settings()
+    if group == "task":
+        assert type(model) is MODELS[name]
+        for part, default in (
+            (model.features, model.default_features),
+            (model.codebook, model.default_codebook),
+        ):
+            assert str(part.get_params()).translate({91: "(", 93: ")"}) == str(default.get_params())
+    else:
+        assert isinstance(getattr(model, group), str) == (name == "auto")
+
+
+def test_the_papers_config_is_the_one_that_the_experiments_run(run):
+    assert (
+        built(run, "codebook=weak_paper").codebook.get_params()
+        == cl.WeaklySupervisedCodebook(**PAPERS_ALGORITHM).get_params()
+    )
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["trian"], "did you mean 'train'"),
+        (["train"], "needs data="),
+        (["train", "dta=été (2)"], "did you mean 'data'"),
+        (["train", "data=absent"], "absent"),
+        (["train", "data=my", "photos"], "quotes"),
+        (["train", "codebook.nwords=5"], "did you mean 'codebook.n_words'"),
+        (["train", "codebook=grpah"], "did you mean 'graph'"),
+        (["train", "task=serch"], "did you mean 'search'"),
+        (["train", "task=search", "weights=idf"], "weights"),
+        (["train", "levels=1,2"], "--multirun"),
+        (["train", "levels=[1"], "cannot apply"),
+        (["train", "data=.", "levels=many"], "whole number"),
+        (["train", "data=.", "overwrite=no"], "true or false"),
+        (["train", "data=.", "device=cuda:99"], "needs a GPU"),
+        (["predict", "model=.", "data={photo}"], "not a codebooklearn model"),
+        (["reproduce"], "needs experiment="),
+        (["reproduce", "experiment=graz"], "needs data="),
+    ],
+)
+def test_a_mistake_gets_one_line(run, photos, words, message):
+    answer = run(*(word.format(photo=photos[0]) for word in words), status=2)
+    assert message in answer.err
+    assert (answer.out, answer.err.count("\n"), list(Path().iterdir())) == ("", 1, [])
+
+
+def test_help_imports_nothing_heavy():
+    script = f"""
+import sys
+from codebooklearn.cli.main import main
+assert not any(main([name, "--help"]) for name in {list(COMMANDS)})
+assert not {{"torch", "numpy", "hydra"}} & set(sys.modules)
+"""
+    assert subprocess.check_output(
+        [sys.executable, "-c", script], cwd=CONF.parent, text=True
+    ).count("usage:") == len(COMMANDS)
+
+
+def test_doctor_checks_every_kernel(run):
+    assert run("doctor").out.count(" ok") >= 10
