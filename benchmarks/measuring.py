@@ -90,7 +90,7 @@ def timed(work: Work) -> tuple[float, Any]:
 
 
 def difference(ours: Any, theirs: Any) -> float | None:
-    """The share of ids or labels that differ, or the largest difference of floats over their peak."""
+    """The share of ids that differ, or the largest difference of floats over their peak."""
     if not isinstance(ours, np.ndarray | torch.Tensor | float) or np.shape(ours) != np.shape(
         theirs
     ):
@@ -105,7 +105,7 @@ def difference(ours: Any, theirs: Any) -> float | None:
 
 @cache
 def limits(device: str) -> tuple[float, float]:
-    """What this machine reaches in a large float32 product, and in a large copy: flops and bytes a second."""
+    """Flops and bytes a second, as reached in a large float32 product and a large copy."""
     side = 8192 if device == "cuda" else 1536
     matrix, source = torch.ones(side, side, device=device), torch.ones(2**25, device=device)
     target = torch.empty_like(source)

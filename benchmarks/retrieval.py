@@ -59,7 +59,7 @@ def search(inputs: Inputs) -> Iterator[Row]:
 
 
 def query(inputs: Inputs) -> Iterator[Row]:
-    """Building is not timed here, so COLMAP trains for one iteration and ASMK is given our words."""
+    """Building is not timed, so COLMAP trains for one iteration and ASMK gets our words."""
     bags, n_words = (
         cl.KeypointSIFT(1000, device="cpu").transform(inputs.objects()),
         inputs.size(16_384, 1000),
@@ -101,43 +101,30 @@ def million_photos(inputs: Inputs) -> Iterator[Row]:
         return matrix
 
     for n_photos in (10_000, inputs.size(10**6, 50_000)):
-        name, folder, batch = (
-            f"{n_photos:,} photos of 300 words",
-            inputs.scratch / f"index-{n_photos}",
-            min(n_photos, 100_000),
-        )
+        yield from _life_of_an_index(photos, n_photos, inputs.scratch / f"index-{n_photos}")
 
-        def build(
-            device: str,
-            n_batches: int = n_photos // batch,
-            batch: int = batch,
-            folder: Any = folder,
-        ) -> None:
-            index = cl.InvertedIndex(device=device)
-            for _ in range(n_batches):
-                index.add(photos(batch))
-            cl.save(index, folder)
 
-        def add_one(
-            device: str, folder: Any = folder, photo: Any = photos(1), names: Any = count()
-        ) -> None:
-            with cl.editing(folder, device) as index:
-                index.add(photo, [f"new {next(names)}"])
+def _life_of_an_index(photos: Any, n_photos: int, folder: Any) -> Iterator[Row]:
+    batch, photo, names = min(n_photos, 100_000), photos(1), count()
 
-        query = photos(1)
-        for stage, prepare in (
-            ("index: make up, build and save", lambda device: partial(build, device)),
-            ("index: open", lambda device, folder=folder: partial(cl.load, folder, device)),
-            (
-                "index: one query",
-                lambda device, folder=folder, query=query: partial(
-                    cl.load(folder, device).search, query
-                ),
-            ),
-            ("index: open, add one and save", lambda device: partial(add_one, device)),
-        ):
-            (row := Row(stage, name)).ours(prepare)
-            yield row
+    def build(device: str) -> None:
+        index = cl.InvertedIndex(device=device)
+        for _ in range(n_photos // batch):
+            index.add(photos(batch))
+        cl.save(index, folder)
+
+    def add_one(device: str) -> None:
+        with cl.editing(folder, device) as index:
+            index.add(photo, [f"new {next(names)}"])
+
+    for stage, prepare in (
+        ("index: make up, build and save", lambda device: partial(build, device)),
+        ("index: open", lambda device: partial(cl.load, folder, device)),
+        ("index: one query", lambda device: partial(cl.load(folder, device).search, photo)),
+        ("index: open, add one and save", lambda device: partial(add_one, device)),
+    ):
+        (row := Row(stage, f"{n_photos:,} photos of 300 words")).ours(prepare)
+        yield row
 
 
 def _unverified(n_words: int, device: str) -> Any:

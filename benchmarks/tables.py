@@ -52,7 +52,8 @@ def write_docs() -> None:
             figure = bars(ratios, "the fastest peer's time over ours, on the CPU")
             figure.savefig(DOCS / f"images/{path.stem}.png", dpi=110)
             lines += [
-                f"![Speed against the fastest peer, for each stage's first row](images/{path.stem}.png)",
+                "![Speed against the fastest peer, for each stage's first "
+                f"row](images/{path.stem}.png)",
                 "",
             ]
         lines += markdown(rows)

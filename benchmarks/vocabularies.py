@@ -143,7 +143,7 @@ def flickr_scale(inputs: Inputs) -> Iterator[Row]:
 
 
 def _supervised_index(inputs: Inputs, n_patches: int) -> Row:
-    """Real descriptors, cut into bags of 300 with 7 synthetic tags each, as in the paper's Flickr set."""
+    """Real descriptors in bags of 300 with 7 synthetic tags, the shape of the Flickr set."""
     nouns, rng = np.array(_nouns()), np.random.default_rng(0)
     bags = _in_bags_of_300(
         cl.DenseSIFT(step=7, device="cpu").stream(find_images(inputs.scenes())), n_patches

@@ -224,7 +224,8 @@ def as_bags(given: Any) -> Bags | None:
 def require_bags(given: Any) -> Bags:
     if (bags := as_bags(given)) is None:
         raise InputError(
-            f"expected Bags, not {type(given).__name__}: use an extractor's transform, or Bags.from_arrays"
+            f"expected Bags, not {type(given).__name__}: use an extractor's transform, or "
+            "Bags.from_arrays"
         )
     return bags
 

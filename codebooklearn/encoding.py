@@ -62,7 +62,8 @@ class BagOfWords(TransformerMixin, Estimator):  # type: ignore[misc]
             self.codebook.check_settings()
             if cells * (self.codebook.n_words or 1) > _MAX_COLUMNS:
                 raise InputError(
-                    f"{cells} cells of {self.codebook.n_words} words exceed 2^31 columns: lower levels or n_words"
+                    f"{cells} cells of {self.codebook.n_words} words exceed 2^31 columns: "
+                    "lower levels or n_words"
                 )
 
     def fit(self, bags: Bags, y: object = None) -> Self:

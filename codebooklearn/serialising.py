@@ -34,7 +34,7 @@ _PARTS = {
 
 
 class Encoder:
-    """Collects tensors in `files`. A dataclass with a `file` field never changes, and gets that file."""
+    """Collects tensors in `files`. A dataclass that never changes names its own `file`."""
 
     def __init__(self) -> None:
         self.file = uuid.uuid4().hex

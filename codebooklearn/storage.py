@@ -52,7 +52,8 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
             origin, loaded = _origins.get(model, (None, None))
             if origin == folder.resolve() and loaded != revision:
                 raise ModelFileError(
-                    f"{folder} was saved by another program since it was loaded: load it again, or use codebooklearn.editing"
+                    f"{folder} was saved by another program since it was loaded: load it "
+                    "again, or use codebooklearn.editing"
                 )
         for name, tensors in encoder.files.items():
             if not (target := folder / f"{name}.safetensors").exists():
@@ -169,6 +170,7 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
         raise ModelFileError(f"{path} belongs to another program: choose another folder")
     if manifest.get("version") != FORMAT_VERSION:
         raise ModelFileError(
-            f"{folder} has format {manifest.get('version')}, newer than this version's {FORMAT_VERSION}: upgrade codebooklearn"
+            f"{folder} has format {manifest.get('version')}, newer than this version's "
+            f"{FORMAT_VERSION}: upgrade codebooklearn"
         )
     return manifest

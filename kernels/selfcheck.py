@@ -19,6 +19,7 @@ from codebooklearn.kernels.pool import pool
 from codebooklearn.kernels.scan import scan
 from codebooklearn.kernels.shift import shift
 from codebooklearn.kernels.sift import sift
+from codebooklearn.kernels.signs import signs
 from codebooklearn.kernels.triplets import triplets
 
 
@@ -95,6 +96,14 @@ class Problem:
             for multiply in (False, True)
         ]
 
+    def signs(self) -> list[Tensor]:
+        rows, ids = (
+            self._tensor(self.rng.integers(9, size=self.n), kind)
+            for kind in (torch.int64, torch.int32)
+        )
+        normals = self._tensor(self.rng.integers(-3, 4, (self.width, 128)))
+        return [signs(self._bytes(9), rows, self._bytes(9), ids, normals).view(torch.int32)]
+
     def sift(self) -> list[Tensor]:
         grey = self._tensor(self.rng.random((self.n + 20, self.m + 20)).cumsum(1) * 9)
         return [sift(grey, size, step, 3.0) for size, step in ((8, 8), (20, 7))]
@@ -122,8 +131,8 @@ def agrees(name: str, device: torch.device, seed: int = 0) -> bool:
     with using("plain"):
         references = PRIMITIVES[name](Problem(seed, CPU))
     for result, reference in zip(results, references, strict=True):
-        slack = {torch.uint8: 1.0, torch.int32: 0.0}.get(reference.dtype, 1e-5)
+        slack = {torch.uint8: (0, 1), torch.int32: (0, 0)}.get(reference.dtype, (1e-4, 1e-5))
         ours, theirs = result.cpu().double(), reference.double()
-        if ours.shape != theirs.shape or not torch.allclose(ours, theirs, rtol=1e-4, atol=slack):
+        if ours.shape != theirs.shape or not torch.allclose(ours, theirs, *slack):
             return False
     return True

@@ -17,7 +17,7 @@ from numba.extending import intrinsic, models, overload, register_model
 
 from codebooklearn.core.sparse import SparseRows
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Result = TypeVar("Result")
 
 LANES = 32 if llvmlite.binding.get_host_cpu_features().get("avx512f") else 16
 """Floats in two registers. A tile of six such vectors keeps both multipliers busy."""
@@ -25,15 +25,15 @@ LANES = 32 if llvmlite.binding.get_host_cpu_features().get("avx512f") else 16
 _INT32 = ir.IntType(32)
 
 
-def compiled(function: Function) -> Function:
+def compiled(function: Callable[..., Result]) -> Callable[..., Result]:
     """Compile on first use and keep the result on disk. Sums may be reordered."""
     options = {"fastmath": {"contract", "reassoc", "nsz", "arcp"}, "error_model": "numpy"}
-    return cast(Function, numba.njit(function, cache=True, nogil=True, **options))
+    return cast(Callable[..., Result], numba.njit(function, cache=True, nogil=True, **options))
 
 
-def inlined(function: Function) -> Function:
+def inlined(function: Callable[..., Result]) -> Callable[..., Result]:
     """For small helpers of hot loops, where a call would cost as much as the work."""
-    return cast(Function, numba.njit(function, inline="always"))
+    return cast(Callable[..., Result], numba.njit(function, inline="always"))
 
 
 def arrays_of(rows: SparseRows) -> tuple[Any, Any, Any]:

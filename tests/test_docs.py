@@ -22,7 +22,7 @@ MODULES = [
 
 
 def examples(page):
-    """Python blocks, and the commands of `console` blocks. Those in `sh` blocks need outside data."""
+    """Python blocks, and the commands of `console` blocks. `sh` blocks need outside data."""
     return re.findall(r"```(python|console)\n(.*?)```", page.read_text(encoding="utf-8"), re.S)
 
 

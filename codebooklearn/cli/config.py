@@ -101,7 +101,7 @@ def _register(command: Command, overrides: list[str]) -> str:
 
 
 def _check_keys(name: str, overrides: list[str]) -> None:
-    """hydra's own errors run to many lines and name no near miss, so keys are checked here first."""
+    """hydra's own errors are long and name no near miss, so keys are checked here first."""
     pairs = [word.split("=", 1) for word in overrides if not re.match(r"\+*hydra[./]", word)]
     groups = {
         folder.name: sorted(file.stem for file in folder.glob("*.yaml"))

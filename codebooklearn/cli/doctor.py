@@ -65,4 +65,7 @@ def describe(device: torch.device) -> str:
         return torch.cuda.get_device_name(device)
     from llvmlite.binding import get_host_cpu_name
 
-    return f"{get_host_cpu_name()}, {torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads"
+    return (
+        f"{get_host_cpu_name()}, {torch.backends.cpu.get_cpu_capability()}, "
+        f"{torch.get_num_threads()} threads"
+    )

@@ -30,7 +30,7 @@ def register_estimator(estimator: Estimator, without: tuple[str, ...] = ()) -> N
 
 
 def build(node: Settings, **shared: Any) -> Any:
-    """The estimator that a node names. Those of `shared` that it takes are set on it and its parts."""
+    """The estimator that a node names. It and its parts take what they can of `shared`."""
     estimator = getattr(codebooklearn, node["kind"])()
     names = estimator.get_params(deep=False)
     settings = {key: value for key, value in shared.items() if key in names}

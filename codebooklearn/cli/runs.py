@@ -24,7 +24,8 @@ class Run:
             found := [name for name in _RESULTS if (self.folder / name).exists()]
         ):
             raise InputError(
-                f"{self.folder / found[0]} exists already: choose another output=, or add overwrite=true"
+                f"{self.folder / found[0]} exists already: choose another output=, or add "
+                "overwrite=true"
             )
         if self.folder.is_file():
             raise InputError(f"{self.folder} is a file: give a folder as output=")
@@ -51,6 +52,7 @@ def open_model(path: str, kind: type[Model], device: str) -> Model:
 def expecting(kind: type[Model], model: Any, path: str) -> Model:
     if not isinstance(model, kind):
         raise InputError(
-            f"{path} holds {type(model).__name__}, and this command needs {kind.__name__}: train with the matching task="
+            f"{path} holds {type(model).__name__}, and this command needs {kind.__name__}: "
+            "train with the matching task="
         )
     return model

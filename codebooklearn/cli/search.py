@@ -70,7 +70,8 @@ def add(*, model: Text, data: Text, device: str = "auto") -> None:
         collection.add(photos).skip_unreadable = asked
     note_skipped(collection.skipped_)
     print(
-        f"added {len(photos) - len(collection.skipped_):,}; the index holds {collection.index_.n_photos:,}"
+        f"added {len(photos) - len(collection.skipped_):,}; the index holds "
+        f"{collection.index_.n_photos:,}"
     )
 
 

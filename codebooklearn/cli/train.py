@@ -107,7 +107,7 @@ def _fit_classifier(model: ImageClassifier, data: str, test: str | None) -> Trai
                     row["weights"],
                     row["classifier"],
                     f"{row['accuracy']:.1%}",
-                    "kept" * row["chosen"],
+                    "kept" if row["chosen"] else "",
                 ]
                 for row in model.validation_
             ),

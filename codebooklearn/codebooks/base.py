@@ -22,7 +22,7 @@ _MOST_PATHS = 1024
 
 
 class Codebook(Estimator, ABC):
-    """Gives descriptors their words. Without `n_words`, it learns one for every 64, up to 65,536."""
+    """Gives descriptors words. Without `n_words`, it learns one for every 64, up to 65,536."""
 
     n_words: int | None
     paths: int | None = 1
@@ -47,7 +47,7 @@ class Codebook(Estimator, ABC):
         return self.nearest(X, 1)[:, 0]
 
     def nearest(self, X: Bags | Array, k: int) -> Array:
-        """The ids of each descriptor's `k` nearest words, nearest first; -1 where there are none."""
+        """The ids of each descriptor's `k` nearest words, nearest first, padded with -1."""
         check_integer("k", k)
         if (bags := as_bags(X)) is None:
             return like(self.assign(as_points(X, "descriptors", self._device), k).long(), X)

@@ -33,10 +33,12 @@ class Space:
     @classmethod
     def around(cls, points: Tensor, metric: Array = None, allow_bytes: bool = True) -> Self:
         sample = points[:: max(1, len(points) // 4096)].double()
-        is_wide = _LEAST_BYTE_WIDTH <= points.shape[1] <= MAX_BYTE_WIDTH
-        if allow_bytes and metric is None and is_wide and _are_bytes(points):
-            if sample.var(0, correction=0).mean() >= _LEAST_BYTE_VARIANCE:
-                return cls()
+        suits_bytes = (
+            _LEAST_BYTE_WIDTH <= points.shape[1] <= MAX_BYTE_WIDTH
+            and sample.var(0, correction=0).mean() >= _LEAST_BYTE_VARIANCE
+        )
+        if allow_bytes and metric is None and suits_bytes and _are_bytes(points):
+            return cls()
         centre = sample.median(0).values
         matrix = None if metric is None else _factor(metric, points.shape[1], points.device)
         spread = (sample - centre if matrix is None else (sample - centre) @ matrix).abs().max()
@@ -94,6 +96,7 @@ def _factor(metric: Array, width: int, device: torch.device) -> Tensor:
     factor, failure = torch.linalg.cholesky_ex(matrix)
     if failure or (matrix - matrix.T).abs().max() > 1e-5 * matrix.abs().max():
         raise InputError(
-            "the metric is not symmetric positive definite: give LᵀL, or add a little to its diagonal"
+            "the metric is not symmetric positive definite: give LᵀL, or add a little to its "
+            "diagonal"
         )
     return cast(Tensor, factor)

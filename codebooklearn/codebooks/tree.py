@@ -21,7 +21,7 @@ class VocabularyTree(UnsupervisedCodebook):
 
     A descriptor follows its best `paths` nodes of each level (Schindler et al.'s greedy N-best
     paths), so it costs about paths x branching x depth distances, and may miss its nearest word.
-    Nodes with few descriptors get fewer children. See `UnsupervisedCodebook` for the other parameters.
+    Nodes with few descriptors get fewer children. See `UnsupervisedCodebook` for the rest.
     """
 
     def __init__(
@@ -68,7 +68,7 @@ class VocabularyTree(UnsupervisedCodebook):
 def _seed_children(
     points: Tensor, nodes: Tensor, size: int, rng: np.random.Generator
 ) -> tuple[Tensor, SparseRows]:
-    """Up to `size` random points, dealt evenly among the nodes they lie in, and the links to them."""
+    """Up to `size` random points, dealt evenly among their nodes, and the links to them."""
     populations = torch.bincount(nodes)
     low, high = 0, size
     while low < high:  # the most children that every node with enough points can have

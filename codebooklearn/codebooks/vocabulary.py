@@ -54,7 +54,8 @@ class Vocabulary:
             return pad(ids, spare, value=-1), pad(distances, spare, value=torch.inf)
 
         ids, distances = zip(
-            *map_chunks(descend, len(points), 16 * max(widths) + points.shape[1], points.device), strict=True
+            *map_chunks(descend, len(points), 16 * max(widths) + points.shape[1], points.device),
+            strict=True,
         )
         return torch.cat(ids), torch.cat(distances)
 

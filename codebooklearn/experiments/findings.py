@@ -1,9 +1,9 @@
 """What an experiment is given, and what it gives."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, SupportsFloat, TypeVar
 
 import numpy as np
 from sklearn.base import clone
@@ -48,7 +48,7 @@ class Curves:
     caption: str
     x_label: str
     y_label: str
-    series: dict[str, tuple[Sequence[float], Sequence[float]]]
+    series: Mapping[str, tuple[Sequence[float], Sequence[float]]]
     log: str = ""
 
 
@@ -62,7 +62,7 @@ class Findings:
     values: dict[tuple[str, str], list[float]] = field(default_factory=dict)
     curves: list[Curves] = field(default_factory=list)
 
-    def record(self, setting: str, method: str, value: float) -> None:
+    def record(self, setting: str, method: str, value: SupportsFloat) -> None:
         self.values.setdefault((setting, method), []).append(float(value))
 
     def mean(self, setting: str, method: str) -> float:

@@ -52,8 +52,10 @@ def oxford(
     model = setup.make(ImageSearch()).fit(bags)
     findings = Findings(
         "Oxford buildings: mean average precision, %",
-        f"{len(photos):,} photos and {model.codebook_.n_words_:,} words; the paper has 5,062 and a million, and fewer "
-        "distractors read higher. The search's constants were chosen on the four landmarks that the paper leaves out.",
+        f"{len(photos):,} photos and {model.codebook_.n_words_:,} words; the paper has 5,062 "
+        "and a million, and fewer "
+        "distractors read higher. The search's constants were chosen on the four landmarks "
+        "that the paper leaves out.",
         {
             (_KNOWN, "equal weights"): 52.53,
             (_KNOWN, "idf"): 53.01,
@@ -89,45 +91,55 @@ def oxford(
             if len(part):
                 findings.record(setting, method, part.mean())
 
+    landmarks = sorted({query.landmark for query in queries} & set(_PAPERS_LANDMARKS))
+    known = _KnownObjects(model, plain, counts, queries, cropped, query_counts)
     with stage("known objects", repeats) as advance:
-        for seed in range(repeats):
-            rng, means = np.random.default_rng(seed), {}
-            for landmark in sorted({query.landmark for query in queries} & set(_PAPERS_LANDMARKS)):
-                rows = [row for row, query in enumerate(queries) if query.landmark == landmark]
-                own = [queries[row] for row in rows]
-                positives = rng.permutation(
-                    sorted(own[0].relevant - {query.photo for query in own})
-                )[:n_positives].tolist()
-                negatives = rng.permutation(
-                    sorted(set(range(len(photos))) - own[0].relevant - own[0].junk)
-                )[:n_negatives].tolist()
-                weights = object_weights(
-                    counts[torch.tensor(positives + negatives, device=counts.device)],
-                    len(positives),
-                    rng,
-                )
-                model.learn_object(landmark, positives, negatives)
-                asked = query_counts[torch.tensor(rows, device=counts.device)]
-                answers = {
-                    "equal weights": plain.search(asked, len(photos), weights="equal"),
-                    "idf": plain.search(asked, len(photos)),
-                    "the paper's method": plain.search(asked, len(photos), weights=weights),
-                    "default search, object unknown": model.search(cropped[rows], len(photos)),
-                    "default search for the object": model.search(
-                        cropped[rows], len(photos), object=landmark
-                    ),
-                }
-                for method, hits in answers.items():
-                    means.setdefault(method, []).append(
-                        _precisions(hits.ids, own, {*positives, *negatives}).mean()
-                    )
-                findings.record(
-                    "known object, the paper's method", landmark, means["the paper's method"][-1]
-                )
-            for method, values in means.items():
-                findings.record(_KNOWN, method, np.mean(values))
+        for rng in map(np.random.default_rng, range(repeats if landmarks else 0)):
+            scores = {name: known.score(name, n_positives, n_negatives, rng) for name in landmarks}
+            for method in scores[landmarks[0]]:
+                findings.record(_KNOWN, method, np.mean([own[method] for own in scores.values()]))
+            for name, own in scores.items():
+                findings.record("known object, the paper's method", name, own["the paper's method"])
             advance(1)
     return findings
+
+
+@dataclass(frozen=True)
+class _KnownObjects:
+    """The paper's protocol. Photos that a landmark is learnt from are left out of its rankings."""
+
+    model: ImageSearch
+    plain: InvertedIndex
+    counts: SparseRows
+    queries: list[_Query]
+    query_bags: Bags
+    query_counts: SparseRows
+
+    def score(
+        self, landmark: str, n_positives: int, n_negatives: int, rng: np.random.Generator
+    ) -> dict[str, float]:
+        rows = [row for row, query in enumerate(self.queries) if query.landmark == landmark]
+        own, n_photos = [self.queries[row] for row in rows], len(self.counts)
+        views = own[0].relevant - {query.photo for query in own}
+        others = set(range(n_photos)) - own[0].relevant - own[0].junk
+        positives = rng.permutation(sorted(views))[:n_positives].tolist()
+        negatives = rng.permutation(sorted(others))[:n_negatives].tolist()
+        training = torch.tensor(positives + negatives, device=self.counts.device)
+        weights = object_weights(self.counts[training], len(positives), rng)
+        self.model.learn_object(landmark, positives, negatives)
+
+        bags, counts = self.query_bags[rows], self.query_counts[training.new_tensor(rows)]
+        answers = {
+            "equal weights": self.plain.search(counts, n_photos, weights="equal"),
+            "idf": self.plain.search(counts, n_photos),
+            "the paper's method": self.plain.search(counts, n_photos, weights=weights),
+            "default search, object unknown": self.model.search(bags, n_photos),
+            "default search for the object": self.model.search(bags, n_photos, object=landmark),
+        }
+        return {
+            method: _precisions(hits.ids, own, {*positives, *negatives}).mean()
+            for method, hits in answers.items()
+        }
 
 
 def ukbench(setup: Setup, *, repeats: int = 3, n_words: int = 16_384) -> Findings:
@@ -142,7 +154,8 @@ def ukbench(setup: Setup, *, repeats: int = 3, n_words: int = 16_384) -> Finding
     bags = setup.describe(ImageSearch.default_features, photos)
     findings = Findings(
         "UKBench: right photos among the best four",
-        f"{len(photos):,} of the 10,200 photos, every one a query; the paper's Fig. 4 is a plot, with no figures to quote. "
+        f"{len(photos):,} of the 10,200 photos, every one a query; the paper's Fig. 4 is a "
+        "plot, with no figures to quote. "
         f"The search's constants were chosen on the first {_DEVELOPMENT_PHOTOS}.",
     )
     ladder = f"{n_words} words, tf-idf"

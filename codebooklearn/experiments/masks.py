@@ -41,7 +41,8 @@ def regions(setup: Setup, *, repeats: int = 5, n_words: int = 2000) -> Findings:
     bags, labels, setting = Bags(parts), np.unique(names, return_inverse=True)[1], "accuracy, %"
     findings = Findings(
         "Regions of nine classes, by their nearest training region",
-        f"{len(bags):,} regions of MSRC v2, half of the photos for training. The paper has 275 test regions of a smaller set; its figure is summed from its Table 2.",
+        f"{len(bags):,} regions of MSRC v2, half of the photos for training. The paper has "
+        "275 test regions of a smaller set; its figure is summed from its Table 2.",
         {(setting, "graph with labels"): 96.0},
     )
     nearest = IntersectionKNN(1, hubness=0)
@@ -83,7 +84,8 @@ def localization(setup: Setup, *, repeats: int = 3, features: str = "dense") -> 
     bags = setup.describe(TagLocalizer.default_features if is_dense else DINOv2(), photos)
     findings = Findings(
         "Heat maps against masks: mean ROC AUC",
-        "The paper shows pictures and gives no score. Training sees tags alone. Each tag's heat map, among its photo's own tags, "
+        "The paper shows pictures and gives no score. Training sees tags alone. Each tag's "
+        "heat map, among its photo's own tags, "
         "is scored on an 8-pixel grid. Constants were chosen on the even photos, counting from 0.",
     )
     methods = {

@@ -27,7 +27,8 @@ def scene15(
     findings = Findings(
         "Scene-15: mean accuracy of the classes, %",
         "The paper does not give its SIFT settings; ours are the classifier's defaults. Each split "
-        "learns its own vocabulary from its training photos. Soft counts are ours, not the paper's.",
+        "learns its own vocabulary from its training photos. Soft counts are ours, not the "
+        "paper's.",
         {
             (few, "equal weights"): 70.3,
             (few, "the paper's method"): 70.8,

@@ -55,7 +55,7 @@ class Split:
     def drawn(
         cls, setup: Setup, labels: Any, n_training: int, seed: int, n_testing: int | None = None
     ) -> "Split":
-        """`n_training` random photos of each class for training; the rest, or `n_testing`, for testing."""
+        """Of each class, `n_training` random photos train, and the rest or `n_testing` test."""
         if not 0 < n_training < (fewest := np.bincount(labels).min()):
             raise InputError(
                 f"a class has only {fewest} photos: set experiment.n_training between 0 and that"

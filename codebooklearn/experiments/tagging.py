@@ -27,7 +27,7 @@ from codebooklearn.supervision.codebook import WeaklySupervisedCodebook
 from codebooklearn.supervision.embedding import TagEmbedding
 
 FEATURES = DenseSIFT((16, 32), colour=True, max_side=320)
-PAPERS_ALGORITHM = {
+PAPERS_ALGORITHM: dict[str, Any] = {
     "propagation": "paper",
     "metric_rule": "paper",
     "correlation": "wordnet_raw",
@@ -81,7 +81,7 @@ class Collection:
             yield as_numpy(embedding.transform(queries) @ embedding.transform(indexed).T)
 
     def score(self, similarities: Any) -> tuple[float, float]:
-        """mAP averaged over tags, and Fig. 3's ratio of distances to photos without and with a tag."""
+        """mAP over tags, and Fig. 3's ratio of distances to photos without and with a tag."""
         ranked = np.argsort(-similarities, axis=1, kind="stable")
         precisions, ratios = [], []
         for tag in sorted({tag for own in self.query_tags for tag in own}):
@@ -105,8 +105,10 @@ def tagged(setup: Setup, *, repeats: int = 5, n_words: int = 2000, sweeps: bool 
     collection = Collection.read(setup)
     findings = Findings(
         "Search by tag: a photo is relevant to each tag that it shares with the query",
-        f"{len(collection.bags):,} photos and {len(collection.queries):,} held-out queries stand in for the paper's 60,000 from Flickr, which "
-        "are not published. Its figures are mAP@3 in per cent for near-duplicates at 6 layers, so only their order compares. Sweeps are run once.",
+        f"{len(collection.bags):,} photos and {len(collection.queries):,} held-out queries "
+        "stand in for the paper's 60,000 from Flickr, which "
+        "are not published. Its figures are mAP@3 in per cent for near-duplicates at 6 "
+        "layers, so only their order compares. Sweeps are run once.",
         {
             (_MAP, "tree, 1 paths"): 35.6,
             (_MAP, "tree, 3 paths"): 40.6,
@@ -143,7 +145,7 @@ def tagged(setup: Setup, *, repeats: int = 5, n_words: int = 2000, sweeps: bool 
 
 
 def _sweep(collection: Collection, findings: Findings, n_words: int) -> None:
-    sweeps = {
+    sweeps: dict[str, tuple[Any, ...]] = {
         "instance_noise": (0.5, 1, 1.5),
         "strength": (0.01, 0.1, 1),
         "n_words": (max(n_words // 4, 1), n_words, 4 * n_words),
@@ -166,7 +168,8 @@ def timing(setup: Setup, *, repeats: int = 3, n_words: int = 10_000) -> Findings
     building, searching = "building, s", "a query, ms"
     findings = Findings(
         "The cost of building a vocabulary and an index, and of searching it",
-        f"{collection.bags.counts.sum():,} patches; the paper has 18 million, on its own hardware, with 5 graph layers and a 4-level tree. Features are not timed.",
+        f"{collection.bags.counts.sum():,} patches; the paper has 18 million, on its own "
+        "hardware, with 5 graph layers and a 4-level tree. Features are not timed.",
         {
             (building, "tree"): 13_826,
             (building, "graph"): 4172,

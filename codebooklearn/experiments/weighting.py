@@ -37,8 +37,10 @@ def synthetic(
 ) -> Findings:
     findings = Findings(
         "Eight synthetic words: accuracy at the equal-error point, %",
-        "The paper's text lacks its distributions. Before normalising, ours are: word 1, normal with mean "
-        "0.30 or 0.50 by class; word 2, 0.50 or 0.36; words 3 and 4, 0.40 or 0.44 and the reverse; all "
+        "The paper's text lacks its distributions. Before normalising, ours are: word 1, "
+        "normal with mean "
+        "0.30 or 0.50 by class; word 2, 0.50 or 0.36; words 3 and 4, 0.40 or 0.44 and the "
+        "reverse; all "
         "with deviation 0.08. Words 5 to 8 are uniform from 0 to 0.8 in both classes.",
     )
     means = np.array([[0.30, 0.50, 0.40, 0.44], [0.50, 0.36, 0.44, 0.40]])
@@ -118,9 +120,11 @@ def graz(
         (
             "Each class is set against the background. "
             if is_background.any()
-            else "There is no background folder, so each class is set against the others, unlike the paper. "
+            else "There is no background folder, so each class is set against the others, unlike "
+            "the paper. "
         )
-        + "Training takes at most two thirds of a class, and testing half as many. One vocabulary, learnt from all photos without labels, serves every split.",
+        + "Training takes at most two thirds of a class, and testing half as many. One "
+        "vocabulary, learnt from all photos without labels, serves every split.",
     )
     classes = np.unique(names[~is_background]).tolist()
     published = _GRAZ_02 if any("car" in name.lower() for name in classes) else _GRAZ_01
@@ -171,8 +175,10 @@ def convergence(
 ) -> Findings:
     findings = Findings(
         "Convergence of bootstrapping and of alternating optimisation",
-        "The paper's accuracy peaks at round 3, with 90,000 triplets a round. Its alternating optimisation is run on GRAZ "
-        "and can stall as printed; ours, on the augmented Lagrangian, is run once on these photos. One vocabulary serves every split.",
+        "The paper's accuracy peaks at round 3, with 90,000 triplets a round. Its "
+        "alternating optimisation is run on GRAZ "
+        "and can stall as printed; ours, on the augmented Lagrangian, is run once on these "
+        "photos. One vocabulary serves every split.",
     )
     histograms, names, n_words = _encoded(setup, n_words)
     labels = np.unique(names, return_inverse=True)[1]

@@ -53,9 +53,9 @@ class KeypointSIFT(Extractor):
             np.float32,
         ).reshape(-1, 5)
         best = np.argsort(-found[:, 2] * found[:, 4], kind="stable")[: self.max_keypoints]
-        frames = found[best, :4] * np.float32([1, 1, _WIDTH_PER_SIZE, math.pi / 180]) + np.float32(
-            [0.5, 0.5, 0, 0]
-        )
+        frames = found[best, :4]
+        frames *= [1, 1, _WIDTH_PER_SIZE, math.pi / 180]
+        frames[:, :2] += 0.5  # OpenCV puts a pixel's centre at whole numbers
         histograms = descriptors[best] if keypoints else np.empty((0, 128), np.uint8)
         roots = np.sqrt(
             histograms / np.maximum(histograms.sum(1, keepdims=True, dtype=np.float32), 1)
@@ -65,7 +65,7 @@ class KeypointSIFT(Extractor):
 
 
 class KorniaSIFT(Extractor):
-    """kornia's SIFT, which runs on the GPU. On a processor it is several times slower than OpenCV's.
+    """kornia's SIFT, for a GPU. On a processor it is several times slower than OpenCV's.
 
     Its features differ from `KeypointSIFT`'s, so an index keeps to the one that it was built with.
     """

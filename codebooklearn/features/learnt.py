@@ -115,7 +115,8 @@ def _run(
     else:
         shape = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
         raise InputError(
-            f"the module gave {shape}: it must give a feature map, or a token for each patch of stride={stride}"
+            f"the module gave {shape}: it must give a feature map, or a token for each patch "
+            f"of stride={stride}"
         )
     xs, ys = np.meshgrid(
         (np.arange(columns) + 0.5) * width / columns, (np.arange(rows) + 0.5) * height / rows

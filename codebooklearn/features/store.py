@@ -1,4 +1,4 @@
-"""Bags on disk, a file for each photo, named by the photo's content and the extractor's settings."""
+"""Bags on disk: a file for each photo, named by its content and the extractor's settings."""
 
 import hashlib
 import os

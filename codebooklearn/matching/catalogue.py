@@ -60,7 +60,7 @@ class Catalogue:
         places = self.find(ids)
         if (places < 0).any():
             raise InputError(
-                f"{ids[places.argmin()]!r} is not in the index: give an id as it was added"
+                f"{ids[int(places.argmin())]!r} is not in the index: give an id as it was added"
             )
         return places
 
@@ -68,7 +68,8 @@ class Catalogue:
         check_distinct(ids)
         if ((places := self.find(ids)) >= 0).any():
             raise InputError(
-                f"{ids[places.argmax()]!r} is already in the index: remove it first, or use another id"
+                f"{ids[int(places.argmax())]!r} is already in the index: remove it first, or "
+                "use another id"
             )
 
     def ids_at(self, places: Places) -> list[Id]:
@@ -83,7 +84,7 @@ class Catalogue:
     def photos_at(self, places: Places) -> Postings:
         """The entries of one or more photos, in the order asked."""
         owners = np.searchsorted(self.edges, places, side="right") - 1
-        parts = [
+        parts: list[Postings] = [
             self.segments[owner].photos_at(places[owners == owner] - self.edges[owner])
             for owner in np.unique(owners)
         ]

@@ -24,7 +24,7 @@ _DIFFERING_BITS = 0.32  # the share up to which two codes are a match
 
 @dataclass(frozen=True, eq=False)
 class Verified:
-    """For each candidate: its inliers, and the affine map [x, y, 1] @ affine from it to the query."""
+    """For each candidate: its inliers, and the map [x, y, 1] @ affine from it to the query."""
 
     offsets: Tensor
     points: Tensor  # for each inlier: x and y in the query, then in the candidate

@@ -1,4 +1,4 @@
-"""Hamming embedding (Jégou et al. 2008): a short code for where a descriptor lies within its word."""
+"""Hamming embedding: a short code for where a descriptor lies within its word."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -10,6 +10,7 @@ from torch import Tensor
 from codebooklearn.bags import Chunk
 from codebooklearn.codebooks.base import Codebook
 from codebooklearn.core.sparse import SparseRows, offsets_of
+from codebooklearn.kernels.signs import signs
 from codebooklearn.matching.postings import Postings
 
 _BURST_DAMPING = 0.25
@@ -38,7 +39,7 @@ class Signer:
     def postings(
         self, chunk: Chunk, codebook: Codebook, n_assignments: int
     ) -> tuple[Postings, Tensor]:
-        """An entry for each descriptor's nearest words, and which entries are of the very nearest."""
+        """An entry for each descriptor's nearest words, and which are of the very nearest."""
         words = codebook.assign(chunk.descriptors, min(n_assignments, codebook.n_words_))
         descriptors, ranks = (words >= 0).nonzero(as_tuple=True)
         # A word that a photo repeats, in a row of windows say, is less evidence each time.
@@ -56,10 +57,7 @@ class Signer:
         n_bits = self.normals.shape[1]
         if not len(rows) or not n_bits:
             return rows.new_empty(len(rows), n_bits // 64)
-        vectors = codebook.vocabulary_.words.vectors.to(points.device)
-        residuals = codebook.space_.enter(points).index_select(0, rows).float()
-        residuals -= vectors.index_select(0, words).float()
-        sides = (residuals @ self.normals.to(points.device) > 0).view(torch.int64)
-        # Eight bytes of 0 or 1, times this number, collect in the top byte.
-        packed = ((sides * 0x0102040810204080) >> 56).to(torch.uint8)
-        return packed.view(torch.int64)
+        vectors, normals = (
+            part.to(points.device) for part in (codebook.vocabulary_.words.vectors, self.normals)
+        )
+        return signs(codebook.space_.enter(points), rows, vectors, words, normals)

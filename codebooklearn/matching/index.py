@@ -229,14 +229,16 @@ class InvertedIndex(Estimator):
         if bags is not None:
             if self.__sklearn_is_fitted__() and self._vocabulary() != self.vocabulary_:
                 raise InputError(
-                    "the codebook has changed since photos were indexed with its words: start a new index"
+                    "the codebook has changed since photos were indexed with its words: "
+                    "start a new index"
                 )
             if (
                 self.__sklearn_is_fitted__()
                 and len({bags.frame_width, self.frame_width_} - {None}) > 1
             ):
                 raise InputError(
-                    f"the index has positions of {self.frame_width_} columns and these bags {bags.frame_width}: give the same"
+                    f"the index has positions of {self.frame_width_} columns and these bags "
+                    f"{bags.frame_width}: give the same"
                 )
             return bags
         histograms = as_histograms(X, self._device)

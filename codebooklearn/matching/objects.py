@@ -18,7 +18,7 @@ _MOST_TRIPLETS = 50_000
 def object_weights(
     counts: SparseRows, n_positives: int, rng: np.random.Generator, c: float = 3e4
 ) -> NDArray[np.float64]:
-    """Weights under which the first `n_positives` rows are more like each other than like the rest."""
+    """Weights under which the first `n_positives` rows are more alike than like the rest."""
     if not 2 <= n_positives < len(counts):
         raise InputError(
             "learning an object takes at least two photos of it and one of something else"

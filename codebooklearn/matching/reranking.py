@@ -43,7 +43,7 @@ class Reranking:
             self.affines.update(zip(places.tolist(), found.affines, strict=True))
 
     def expand(self, min_inliers: int) -> bool:
-        """Let each verified match search too, with the features that it shows of the query's area."""
+        """Let each verified match search too, with its features from the query's area."""
         ranked = sorted(self.matches, key=lambda place: -len(self.matches[place]))[
             :_MOST_EXPANSIONS
         ]

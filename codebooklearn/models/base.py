@@ -44,7 +44,8 @@ class ImageModel(Estimator):
     def _extractor(self) -> Extractor:
         if self.features_ is None:
             raise InputError(
-                "this model was fitted on descriptors, so give it Bags, or fit it with features= set"
+                "this model was fitted on descriptors, so give it Bags, or fit it with "
+                "features= set"
             )
         return self.features_
 

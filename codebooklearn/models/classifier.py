@@ -41,7 +41,7 @@ RULES: dict[str, IntersectionClassifier] = {"ridge": IntersectionRidge(), "knn":
 
 @dataclass(frozen=True)
 class Predictions:
-    """A row for each image. A skipped one has the label None, NaN scores and its reason in `problems`."""
+    """A row for each image. A skipped one has None, NaN scores and a reason in `problems`."""
 
     labels: NDArray[Any]
     scores: NDArray[np.float64]
@@ -117,7 +117,8 @@ class ImageClassifier(ClassifierMixin, ImageModel):  # type: ignore[misc]
         readable = np.setdiff1d(np.arange(len(bags)), list(bags.problems))
         if len(readable) < len(bags) and len(set(given[readable])) < 2:
             raise InputError(
-                f"fewer than two classes have a readable photo: {next(iter(bags.problems.values()))}"
+                "fewer than two classes have a readable photo: "
+                f"{next(iter(bags.problems.values()))}"
             )
         classes, numbers = as_classes(given_classes[given[readable]], len(readable))
 

@@ -84,7 +84,7 @@ class TagLocalizer(ImageModel):
         check_integer("n_patches", self.n_patches)
 
     def fit(self, images: Photos, tags: Sequence[Any]) -> Self:
-        """`tags` gives each image a list of strings, or a map from them to a box, a mask or None."""
+        """`tags` gives each image a list of strings, or a map from them to boxes or masks."""
         self.check_settings()
         photos, rng = as_photos(images), as_generator(self.random_state)
         table = Tags.read(tags, len(photos))
@@ -231,7 +231,7 @@ class TagLocalizer(ImageModel):
         )
 
     def _shares(self, bag: Bag, tags: list[int]) -> Tensor:
-        """Each tag's share of each patch. The rest goes to the background, more so near the edge."""
+        """Each tag's share of each patch. The background takes the rest, most at the edge."""
         affinities = self._affinities(bag, tags)
         outwardness = 4 * (_places(bag, affinities.device) - 0.5).square().sum(1, keepdim=True)
         background = _BACKGROUND * (self.layout * (outwardness - 0.6)).exp()

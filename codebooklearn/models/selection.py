@@ -21,7 +21,7 @@ _ENOUGH_HELD_OUT = 1500
 
 @dataclass(frozen=True)
 class Comparison:
-    """The class scores of each (weighting, rule) for the `held_out` rows, and the last fold's weights."""
+    """Each (weighting, rule)'s scores for the `held_out` rows, and the last fold's weights."""
 
     held_out: Integers
     scores: dict[tuple[str, str], NDArray[Any]] = field(default_factory=dict)

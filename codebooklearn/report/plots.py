@@ -1,4 +1,4 @@
-"""Each plot is a matplotlib `Figure`, which a notebook shows. Labels are never read as mathematics."""
+"""Plots as matplotlib figures, which a notebook shows. Labels are never read as mathematics."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -51,7 +51,7 @@ def weight_spectrum(weights: Array) -> Figure:
 
 
 def word_usage(usage: Array, words: Sequence[str], classes: Sequence[Any]) -> Figure:
-    """How often each class (a row of `usage`) uses each word, against the class that uses it most."""
+    """How often each class, a row of `usage`, uses each word, against the one that does most."""
     shares = as_numpy(usage) / as_numpy(usage).max(0).clip(min=1e-12)
     figure, axes = _canvas("word", "", height=min(1.8 + 0.17 * len(classes), 6))
     axes.imshow(shares, cmap="Blues", vmin=0, aspect="auto", interpolation="none")

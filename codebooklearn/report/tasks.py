@@ -71,7 +71,10 @@ def classification(
         if rows
         else []
     )
-    text = "Each weighting and rule was tried on training photos that it had not learnt from, and the best was kept."
+    text = (
+        "Each weighting and rule was tried on training photos that it had not learnt from, and "
+        "the best was kept."
+    )
     sections = [Section("Classifier", text if rows else "", headlines, tables)]
 
     if judged:
@@ -139,7 +142,10 @@ def search(model: ImageSearch, n_queries: int = 4) -> list[Section]:
             [Picture.of_photo(pair, f"{Path(query).name} and its best hit", "double"), *strip]
         )
     headlines = [("photos indexed", f"{len(ids):,}"), ("words", f"{model.codebook_.n_words_:,}")]
-    text = "Some of the photos as queries, each left out of its own answer. A green frame is a verified match."
+    text = (
+        "Some of the photos as queries, each left out of its own answer. A green frame is a "
+        "verified match."
+    )
     return [Section("Search", text, headlines, strips=strips), *_supervision(model.codebook_)]
 
 

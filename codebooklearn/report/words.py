@@ -1,4 +1,4 @@
-"""What the highest- and zero-weighted words look like, and where they fall (Cai et al. Fig. 5 to 7)."""
+"""The highest- and zero-weighted words, and where they fall (Cai et al. Fig. 5 to 7)."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -66,7 +66,8 @@ def word_gallery(
         / np.bincount(rows)[:, None]
     )
     text = (
-        "Patches of the six highest-weighted words, then of six with the lowest weight. Below them, where "
+        "Patches of the six highest-weighted words, then of six with the lowest weight. "
+        "Below them, where "
         "high-weighted (red) and lowest-weighted (blue) words fall on photos."
     )
     plotted = [
@@ -76,7 +77,8 @@ def word_gallery(
         ),
         Picture.of_plot(
             plots.word_usage(usage, list(map(str, shown)), classes[seen].tolist()),
-            f"How often each class uses those words, in {len(sample)} photos: the highest-weighted are on the left.",
+            f"How often each class uses those words, in {len(sample)} photos: the "
+            "highest-weighted are on the left.",
         ),
     ]
     return [Section("Words", text, strips=strips), Section("Weights", plots=plotted)]

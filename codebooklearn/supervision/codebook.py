@@ -1,4 +1,4 @@
-"""Algorithm 1 of Cao et al. 2013: labels, a metric and a graph codebook, each learnt from the others."""
+"""Algorithm 1 of Cao et al. 2013: labels, a metric and a codebook, learnt in turn."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self

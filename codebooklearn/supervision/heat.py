@@ -32,7 +32,7 @@ class Located:
         return self._enlarged(self._grid(tag))
 
     def mask(self, tag: str) -> NDArray[np.float32]:
-        """Near 1 where the tag is likelier than anything else, near 0 elsewhere, and soft between."""
+        """Near 1 where the tag is likelier than anything else, and near 0 where it is not."""
         return self._enlarged(self._soft_mask(tag))
 
     def boxes(self, tag: str) -> list[tuple[int, int, int, int]]:
@@ -62,7 +62,7 @@ class Located:
     def _soft_mask(self, tag: str) -> NDArray[Any]:
         own = self._grid(tag)
         rivals = [grid for grid in self.grids.values() if grid is not own]
-        lead = own - np.max([1 - sum(self.grids.values()), *rivals], axis=0)
+        lead = own - np.max([1 - np.sum([own, *rivals], axis=0), *rivals], axis=0)
         return np.asarray(0.5 + np.tanh(lead / (2 * _SOFTNESS)) / 2, np.float32)
 
     def _enlarged(self, grid: NDArray[Any]) -> NDArray[np.float32]:

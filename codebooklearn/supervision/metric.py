@@ -13,7 +13,7 @@ _SHRINKAGE = 0.1
 def pair_scatter(
     points: Tensor, words: Tensor, labels: SparseRows, correlation: SparseRows | None
 ) -> Tensor:
-    """Eq. 10: the mean of W(l_i, l_j) (x_i - x_j)(x_i - x_j)ᵀ over pairs in one word; Eq. 9 if W = I.
+    """Eq. 10, or 9 if W = I: the mean of W(l_i, l_j) (x_i - x_j)(x_i - x_j)ᵀ within words.
 
     No pairs are needed. With Z a word's labels, h = Σz and S = ZᵀX, its sum is
     2 [Σ_i (z_iᵀ W h) x_i x_iᵀ - Sᵀ W S], and its weights add up to hᵀ W h.
@@ -41,7 +41,7 @@ def pair_scatter(
 def within_word_metric(
     points: Tensor, words: Tensor, labels: SparseRows, correlation: SparseRows | None
 ) -> Tensor:
-    """The paper's metric. Eq. 10 is a scatter, so it is inverted: co-labelled patches draw together."""
+    """The paper's metric, inverted since Eq. 10 is a scatter, so that co-labelled pairs close."""
     inverse: Tensor = torch.linalg.inv(_shrunk(pair_scatter(points, words, labels, correlation)))
     return (inverse + inverse.T) * len(inverse) / (2 * inverse.trace())
 

@@ -59,7 +59,7 @@ class Tags:
         return torch.as_tensor(has_tag, device=device)
 
     def candidates(self, bags: Bags, device: torch.device) -> SparseRows:
-        """Patches x tags: 1 where the photo has the tag, and the patch lies in its region if any."""
+        """Patches x tags: 1 where the photo has the tag, and the patch is in its region."""
         lengths, columns = [], []
         for bag, regions in zip(bags, self.of_photos, strict=True):
             allowed = np.ones((len(bag), len(regions)), bool)
@@ -93,7 +93,8 @@ def correlation_of(
     if isinstance(correlation, str):
         if correlation not in ("wordnet", "wordnet_raw"):
             raise InputError(
-                f"unknown correlation {correlation!r}: choose wordnet, wordnet_raw, None or a matrix"
+                f"unknown correlation {correlation!r}: choose wordnet, wordnet_raw, None or a "
+                "matrix"
             )
         chosen = choose_senses(names, senses)
         matrix = torch.as_tensor(
@@ -109,7 +110,8 @@ def correlation_of(
             or not torch.allclose(matrix, matrix.T)
         ):
             raise InputError(
-                f"the correlation must be a symmetric, nonnegative {len(names)} x {len(names)} matrix, "
+                f"the correlation must be a symmetric, nonnegative {len(names)} x "
+                f"{len(names)} matrix, "
                 "with the tags in sorted order"
             )
     return SparseRows.from_dense(matrix), chosen

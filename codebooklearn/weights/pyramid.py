@@ -1,4 +1,4 @@
-"""A word's weight is shared by all cells. As w min(a, b) = min(wa, wb), weighting scales columns."""
+"""A word's weight holds in all cells. As w min(a, b) = min(wa, wb), it scales columns."""
 
 from torch import Tensor
 

@@ -98,7 +98,8 @@ def solve(
             break
     else:
         warnings.warn(
-            f"the duality gap is still {gaps[-1]:.1e}, above tol={tol:g}: raise max_iter or lower C",
+            f"the duality gap is still {gaps[-1]:.1e}, above tol={tol:g}: raise max_iter or "
+            "lower C",
             ConvergenceWarning,
             stacklevel=3,
         )

@@ -39,7 +39,8 @@ def intersection(left: SparseRows, right: SparseRows) -> Tensor:
 
 @compiled
 def _fill(
-    offsets: Any, columns: Any, values: Any, other_offsets: Any, other_columns: Any, other_values: Any,
+    offsets: Any, columns: Any, values: Any, other_offsets: Any, other_columns: Any,
+    other_values: Any,
     n_columns: int, is_symmetric: bool, panels: Any, matrix: Any,
 ) -> None:  # fmt: skip
     panel = np.zeros((_COLUMNS, _OTHERS), np.float32)

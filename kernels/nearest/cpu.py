@@ -19,6 +19,8 @@ from codebooklearn.kernels.nearest.bounds import (
 )
 from codebooklearn.kernels.simd import compiled, inlined, load, minimum, store
 
+_BATCH = 8 * TILE  # points sketched at once
+
 
 def nearest(points: Tensor, words: Words, k: int) -> tuple[Tensor, Tensor]:
     layout, rows = layout_of(words), points.contiguous().numpy()
@@ -44,7 +46,6 @@ def _search(
     ids: Any,
     distances: Any,
 ) -> None:
-    own_sketches, own_norms = sketch(points, centre, axes, sketches.shape[1] - 1)
     bounds = np.empty((TILE, len(norms)), np.float32)  # each less its point's own norm
     point, minima, shortlist = (
         blank_point(vectors),
@@ -52,8 +53,12 @@ def _search(
         np.empty(len(norms), np.int32),
     )
     for row in range(len(points)):
+        if row % _BATCH == 0:
+            own_sketches, own_norms = sketch(
+                points[row : row + _BATCH], centre, axes, sketches.shape[1] - 1
+            )
         if row % TILE == 0:
-            multiply(own_sketches[row:], sketches, norms, bounds)
+            multiply(own_sketches[row % _BATCH :], sketches, norms, bounds)
         for dimension in range(len(centre)):
             point[dimension] = points[row, dimension]
         best_ids, best, row_bounds = ids[row], distances[row], bounds[row % TILE]
@@ -68,7 +73,7 @@ def _search(
                     distance = squared_distance(point, vectors, word)
                     if distance <= best[-1]:
                         offer(word, distance, best_ids, best)
-            limit = best[-1] - own_norms[row]
+            limit = best[-1] - own_norms[row % _BATCH]
 
 
 @inlined

@@ -70,7 +70,7 @@ def kernel(
         word_norms = tl.load(norms + columns, columns < n_words, float("inf"))
         scores = word_norms[None, :] - 2 * products.to(tl.float32)
 
-        # Words come in order of id, so replacing only a strictly worse one keeps the lowest of a tie.
+        # Ids ascend, so replacing only a strictly worse word keeps the lowest of a tie.
         for _ in range(K):
             least = tl.min(scores, 1)[:, None]
             word = tl.min(tl.where(scores == least, columns[None, :], n_words), 1)[:, None]

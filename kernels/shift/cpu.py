@@ -28,7 +28,7 @@ from codebooklearn.kernels.pool import pool
 from codebooklearn.kernels.simd import LANES, compiled, load, splat, store
 
 _MANY_POINTS, _WIDE = 8192, 32
-_BLOCK = 512  # points, which stay in the cache while every mode visits them
+_BLOCK = 256  # points, which stay in the cache while every mode visits them
 _PARTS = 8  # of the points; fixed, so that the sums do not depend on the threads
 
 
@@ -60,9 +60,9 @@ def radius_search(queries: Tensor, points: Tensor, radius: float) -> tuple[Spars
     limit = min(radius**2, 1e37)
     doubt = 4e-6 * (float(queries.square().sum(1).max()) + limit)
     found = faiss.RangeSearchResult(len(queries))
-    pointers = [faiss.swig_ptr(part.numpy()) for part in (queries, points)]
+    ours, theirs = (faiss.swig_ptr(part.numpy()) for part in (queries, points))
     faiss.range_search_L2sqr(
-        *pointers, points.shape[1], len(queries), len(points), limit + doubt, found
+        ours, theirs, points.shape[1], len(queries), len(points), limit + doubt, found
     )
     offsets = _copied(found.lims, len(queries) + 1, np.int64)
     distances = _copied(found.distances, int(offsets[-1]), np.float32)
@@ -108,38 +108,45 @@ def _by_bounds(
 
 @compiled
 def _accumulate(
-    modes: Any, own_sketches: Any, own_norms: Any, points: Any, sketches: Any, norms: Any, weights: Any,
+    modes: Any, own_sketches: Any, own_norms: Any, points: Any, sketches: Any,
+    norms: Any, weights: Any,
     limit: Any, falloff: Any, first_part: int, last_part: int, sums: Any,
 ) -> None:  # fmt: skip
-    width, shortlist, shares = (
-        points.shape[1],
-        np.empty(_BLOCK, np.int32),
-        np.empty(_BLOCK, np.float32),
-    )
+    shortlist, shares = np.empty(_BLOCK, np.int32), np.empty(_BLOCK, np.float32)
     for part in range(first_part, last_part):
         for first in range(part * _BLOCK, len(points), _PARTS * _BLOCK):
-            block_norms, panels = (
-                norms[first : first + _BLOCK],
-                sketches[first // LANES : (first + _BLOCK) // LANES],
-            )
+            block_norms = norms[first : first + _BLOCK]
+            panels = sketches[first // LANES : (first + _BLOCK) // LANES]
             bounds = np.empty((TILE, len(block_norms)), np.float32)
             for mode in range(len(modes)):
                 if mode % TILE == 0:
                     multiply(own_sketches[mode:], panels, block_norms, bounds)
-                count, centre, out = 0, modes[mode], sums[part, mode]
+                count, centre = np.uint64(0), modes[mode]
                 for place in range(within(limit - own_norms[mode], bounds[mode % TILE], shortlist)):
                     point = first + shortlist[place]
                     distance = squared_distance(centre, points, point)
-                    shortlist[count] = point
-                    shares[count] = (
-                        weights[point] * np.exp(-falloff * distance) if falloff else weights[point]
-                    )
-                    count += distance <= limit
-                for offset in range(0, width if count else 0, 16):
-                    moment = splat(0, 16)
-                    for place in range(count):
-                        moment += splat(shares[place], 16) * load(
-                            points, np.int64(shortlist[place]) * width + offset, 16
-                        )
-                    store(out, offset, load(out, offset, 16) + moment)
-                out[width] += shares[:count].sum()
+                    shortlist[count], shares[count] = point, distance
+                    count += np.uint64(distance <= limit)
+                if count:
+                    _add(points, weights, falloff, shortlist[:count], shares, sums[part, mode])
+
+
+@compiled
+def _add(points: Any, weights: Any, falloff: Any, near: Any, shares: Any, out: Any) -> None:
+    """Add the points `near` to `out`. `shares` comes in as their squared distances."""
+    width, mass = points.shape[1], np.float32(0)
+    for place, point in enumerate(near):
+        share = weights[np.uint32(point)]
+        if falloff:
+            share *= np.exp(-falloff * shares[place])
+        shares[place] = share
+        mass += share
+    out[width] += mass
+    for offset in range(0, width & -64, 64):
+        moment = splat(0, 64)
+        for place, point in enumerate(near):
+            moment += splat(shares[place], 64) * load(points, point * width + offset, 64)
+        store(out, offset, load(out, offset, 64) + moment)
+    for place, point in enumerate(near):
+        for dimension in range(width & -64, width):
+            out[dimension] += shares[place] * points[point, dimension]

@@ -19,7 +19,8 @@ def shift(modes: Tensor, points: Words, weights: Tensor, radius: float, falloff:
     n_parts = max(1, min(_PROGRAMS_TO_FILL_A_GPU // max(tiles, 1), len(points) // 1024))
     sums = modes.new_empty(n_parts, len(modes), width + 1)
     kernel[tiles, triton.cdiv(width, columns), n_parts](
-        modes, points.vectors, weights, sums, len(modes), len(points), triton.cdiv(len(points), n_parts),
+        modes, points.vectors, weights, sums, len(modes), len(points),
+        triton.cdiv(len(points), n_parts),
         min(radius**2, torch.finfo().max), falloff, WIDTH=width, COLUMNS=columns, **TILING,
     )  # fmt: skip
     return sums.sum(0)
@@ -28,7 +29,8 @@ def shift(modes: Tensor, points: Words, weights: Tensor, radius: float, falloff:
 @triton.jit
 def kernel(
     modes, points, weights, sums, n_modes, n_points, part_length, limit, falloff,
-    WIDTH: tl.constexpr, COLUMNS: tl.constexpr, MODES: tl.constexpr, POINTS: tl.constexpr, DEPTH: tl.constexpr,
+    WIDTH: tl.constexpr, COLUMNS: tl.constexpr, MODES: tl.constexpr,
+    POINTS: tl.constexpr, DEPTH: tl.constexpr,
 ):  # fmt: skip
     rows = tl.program_id(0).to(tl.int64) * MODES + tl.arange(0, MODES)
     columns = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)

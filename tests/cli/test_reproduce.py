@@ -47,7 +47,8 @@ def sets(tmp_path_factory, folder, scenes, pictures):
         listings[part].append(" ".join(map(str, [number, *numbers])))
     for name, lines in {
         "msrc/tags.csv": table, "msrc/classes.txt": CLASSES, "corel/labels/words": CLASSES[1:],
-        "corel/labels/training_label": listings["train"], "corel/labels/test_label": listings["test"],
+        "corel/labels/training_label": listings["train"],
+        "corel/labels/test_label": listings["test"],
     }.items():  # fmt: skip
         write(name, "\n".join(lines))
     (root / "classes").symlink_to(folder)
@@ -61,7 +62,7 @@ CASES = {
         "default ImageClassifier",
         70,
     ),
-    "graz": ("classes", "n_words=60 n_triplets=300", "SVM", 70),
+    "graz": ("classes", "repeats=4 n_words=60 n_triplets=300", "SVM", 70),
     "convergence": ("classes", "rounds=2 n_training=5 n_words=60 n_triplets=300", "round 2", 50),
     "oxford": ("oxford", "n_positives=2", "default search for the object", 90),
     "ukbench": ("ukbench", "n_words=100", "all photos", 3.9),

@@ -13,7 +13,7 @@ def blobs(rng, n, width, n_blobs=6, spread=12):
 
 @pytest.mark.parametrize(
     ("n", "width", "bandwidth", "spread"),
-    [(300, 1, 0.8, 12), (600, 2, 1.5, 12), (9000, 3, 2.5, 90), (500, 20, 6, 12), (9000, 40, 9, 3)],
+    [(300, 1, 0.8, 12), (600, 2, 1.5, 12), (9000, 3, 2.5, 90), (500, 20, 6, 12), (9000, 70, 12, 3)],
 )
 def test_flat_modes_are_scikit_learns(rng, n, width, bandwidth, spread, device):
     points = blobs(rng, n, width, spread=spread)

@@ -62,7 +62,7 @@ def test_triton_kernels_compile_without_spills():
 
 @pytest.fixture
 def as_on_a_gpu(monkeypatch):
-    """Plain kernels and the GPU's solver, where a tensor that is made without a device is an error."""
+    """Plain kernels and the GPU's solver; a tensor made without a device is an error."""
     monkeypatch.setattr(solve, "fastest_for", lambda device: "gradient")
     torch.set_default_device("meta")
     with using("plain"):

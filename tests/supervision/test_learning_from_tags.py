@@ -14,7 +14,7 @@ NAMES = ["cow", "car", "tree", "boat"]
 
 @pytest.fixture
 def planted(rng):
-    """Each photo has two tags. A tag's patches lie along its own axis; other axes are louder noise."""
+    """Photos of two tags. A tag's patches lie along its own axis; other axes are noise."""
     pairs = [rng.choice(4, 2, replace=False) for _ in range(80)]
     truth = np.array([pair[rng.integers(2, size=50)] for pair in pairs])
     arrays = np.concatenate(
