@@ -1,6 +1,7 @@
 """Whole jobs, through the library and through the commands."""
 
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -111,7 +112,7 @@ def _training(inputs: Inputs, task: str, every: int) -> Row:
 
 
 def _command(name: str, description: str, *words: str) -> Row:
-    peaks = {}
+    row, peaks = Row(f"codebooklearn {name}", description), {}
 
     def run(device: str) -> None:
         arguments = [sys.executable, "-m", "codebooklearn", *words, f"device={device}"]
@@ -122,9 +123,10 @@ def _command(name: str, description: str, *words: str) -> Row:
             _, status, usage = os.wait4(process.pid, 0)
         if status:
             raise RuntimeError(messages)
+        if report := re.search(r"^report: (.*)", messages, re.M):
+            row.notes["of which the report"] = report[1]
         peaks[device] = usage.ru_maxrss * 1024 / 1e9
 
-    row = Row(f"codebooklearn {name}", description)
     row.ours(lambda device: partial(run, device))
     row.peak_gb = peaks
     return row

@@ -13,18 +13,10 @@ from codebooklearn.experiments.findings import Findings, Setup
 from codebooklearn.report import plots, tasks
 from codebooklearn.report.page import Picture, Section, Table, render
 
-EXPERIMENTS = {
-    "synthetic": "weighting",
-    "graz": "weighting",
-    "scene15": "scenes",
-    "oxford": "instances",
-    "convergence": "weighting",
-    "ukbench": "instances",
-    "tagged": "tagging",
-    "regions": "masks",
-    "localization": "masks",
-    "timing": "tagging",
-}
+EXPERIMENTS = (
+    "synthetic", "graz", "scene15", "oxford", "convergence",
+    "ukbench", "tagged", "regions", "localization", "timing",
+)  # fmt: skip
 _HEADER = ["setting", "method", "ours", "paper"]
 
 
@@ -84,4 +76,4 @@ def reproduce(
 
 
 def _protocol(name: str) -> Any:
-    return getattr(import_module(f"codebooklearn.experiments.{EXPERIMENTS[name]}"), name)
+    return getattr(import_module(f"codebooklearn.experiments.{name}"), name)

@@ -25,7 +25,7 @@ _VARIANCE = 0.03  # the kernel's, as a share of the mean squared distance to the
 _MERGE = 1 / 64  # the squared distance, as such a share, under which two modes are one
 _TRAINING_PATHS = 6
 _SEED_PARENTS = 3
-_PRINTED_KERNEL = Kernel(1, 0.5)  # Eq. 6: a Gaussian over the points within the radius
+_EQUATION_6 = Kernel(1, 0.5)  # a Gaussian over the points within the radius
 
 
 class GraphCodebook(UnsupervisedCodebook):
@@ -115,17 +115,8 @@ class GraphCodebook(UnsupervisedCodebook):
         self, points: Tensor, seeds: Tensor, radius: float | None, rng: np.random.Generator
     ) -> Tensor:
         radius = radius or float(NearestModes(points).search(seeds, 1)[1].median().sqrt())
-        floats = points.float()
-        modes, _ = find_modes(
-            floats,
-            floats.new_ones(len(points)),
-            seeds,
-            radius,
-            _PRINTED_KERNEL,
-            self.n_iterations,
-            rng,
-        )
-        return modes
+        floats, weights = points.float(), torch.ones(len(points), device=points.device)
+        return find_modes(floats, weights, seeds, radius, _EQUATION_6, self.n_iterations, rng)[0]
 
     def _competing_layer(
         self, above: Vocabulary | None, points: Tensor, seeds: Tensor
@@ -134,9 +125,7 @@ class GraphCodebook(UnsupervisedCodebook):
         modes = climb(seeds, neighbourhood, 1, tolerance=0)[0]
         spread = float(neighbourhood.search(modes, 1)[1].nan_to_num(posinf=0).mean())
         neighbourhood.k, neighbourhood.variance = _RIVALS, max(_VARIANCE * spread, 1e-30)
-        modes = climb(modes, neighbourhood, self.n_iterations, tolerance=1e-3 * math.sqrt(spread))[
-            0
-        ]
+        modes, _, _ = climb(modes, neighbourhood, self.n_iterations, 1e-3 * math.sqrt(spread))
 
         # Of two modes that met, the one with the lower id stays.
         words = rounded_like(modes, points)

@@ -11,22 +11,38 @@ from sklearn.svm import SVC
 
 from codebooklearn.bags import Bags
 from codebooklearn.codebooks.base import Codebook
+from codebooklearn.codebooks.kmeans import KMeansCodebook
 from codebooklearn.core.arrays import as_numpy
 from codebooklearn.core.devices import resolve_device
 from codebooklearn.core.errors import InputError
+from codebooklearn.core.progress import stage
 from codebooklearn.core.sparse import SparseRows
+from codebooklearn.data.datasets import read_labelled
 from codebooklearn.encoding import BagOfWords
 from codebooklearn.experiments.findings import Setup
 from codebooklearn.kernels.intersection import intersection
 from codebooklearn.matching.classifiers import IntersectionKNN
+from codebooklearn.metrics import (
+    equal_error_rate,
+)
+from codebooklearn.models.classifier import ImageClassifier
 from codebooklearn.weights.learning import CodewordWeights, WordWeights
 
 PLAIN_VOTE = IntersectionKNN(voting="votes", hubness=0)
+RANK_CONFIDENCE = IntersectionKNN(voting="rank", hubness=0)
 
 
 def paper_weights(n_words: int | None, n_triplets: int, rounds: int = 3) -> CodewordWeights:
     """Random triplets, bootstrapped."""
     return CodewordWeights(n_words, c=3e4, sampling="random", n_triplets=n_triplets, rounds=rounds)
+
+
+def encoded_photos(setup: Setup, n_words: int) -> tuple[SparseRows, Any, int]:
+    photos, names = read_labelled(setup.data)
+    bags = setup.describe(ImageClassifier.default_features, photos)
+    book = setup.make(KMeansCodebook(n_words)).fit(bags)
+    with stage("encoding"):
+        return encode_each(setup, bags, book, [BagOfWords()])[0], np.array(names), book.n_words_
 
 
 def encode_each(
@@ -96,3 +112,7 @@ class Split:
 
     def svm(self, histograms: SparseRows) -> float:
         return self.accuracy(self.svm_scores(histograms).argmax(1))
+
+
+def accuracy_at_equal_error(split: Split, scores: Any) -> float:
+    return 100 * (1 - equal_error_rate(split.labels[split.testing], scores[:, 1]))

@@ -222,9 +222,8 @@ class TagLocalizer(ImageModel):
         words = self.codebook_.assign(
             bag.descriptors.to(device), min(_WORDS_PER_PATCH, self.codebook_.n_words_)
         )
-        looks = self.affinity_.to(device)[:, tags][
-            torch.where(words >= 0, words, words[:, :1])
-        ].mean(1)
+        words = torch.where(words >= 0, words, words[:, :1])  # a narrow beam can find too few
+        looks = self.affinity_.to(device)[:, tags][words].mean(1)
         return (
             looks
             * self.zone_affinity_.to(device)[:, tags][_zones(_places(bag, device))] ** self.layout

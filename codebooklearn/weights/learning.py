@@ -1,5 +1,6 @@
 """Estimators that give each word a weight."""
 
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
 from torch import Tensor
+from torch.nn.functional import pad
 
 from codebooklearn.core.arrays import Array, Seed, as_classes, as_generator, as_numpy, like
 from codebooklearn.core.checks import MAX_TRIPLETS, check_choice, check_integer, check_positive
@@ -157,40 +159,41 @@ class CodewordWeights(WordWeights):
             deltas = draw()
             # Fixed by the first round, so that later ones only add terms and can start warm.
             self.C_ = self.c / (float(squared_norms(deltas).sum()) or 1)
-            self.history_: list[dict[str, Any]] = []
-            solutions: list[Solution] = []
-            alpha = None
-            for _ in range(rounds):
-                solution = solve(
-                    TripletProblem(deltas, self.C_),
-                    self.solver,
-                    self.tol,
-                    self.max_iter,
-                    rng,
-                    alpha,
-                )
+            solutions, self.history_ = [], []
+            for solution, record in self._rounds(deltas, draw, rounds, rng):
                 solutions.append(solution)
-                self.history_.append(
-                    {
-                        "n_triplets": len(deltas),
-                        "gaps": solution.gaps,
-                        "weights": as_numpy(solution.weights),
-                    }
-                )
-                if rounds > 1:
-                    fresh = draw()
-                    violated = fresh[(matvec(fresh, solution.weights) <= 0).nonzero()[:, 0]]
-                    self.history_[-1]["error"] = len(violated) / len(fresh)
-                    deltas = SparseRows.stack([deltas, violated])
-                    alpha = torch.cat(
-                        [solution.multipliers, solution.weights.new_zeros(len(violated))]
-                    )
+                self.history_.append(record)
                 advance(1)
 
         # The paper stops at the first rise in the error, which is often only sampling noise.
-        best = solutions[int(np.argmin([entry.get("error", 0) for entry in self.history_]))]
+        best = solutions[int(np.argmin([record.get("error", 0) for record in self.history_]))]
         self.objective_, self.gap_, self.n_iter_ = best.objective, best.gap, len(best.gaps)
         return self._keep(best.weights, histograms)
+
+    def _rounds(
+        self,
+        deltas: SparseRows,
+        draw: Callable[[], SparseRows],
+        rounds: int,
+        rng: np.random.Generator,
+    ) -> Iterator[tuple[Solution, dict[str, Any]]]:
+        """Solve, add the fresh triplets that the weights violate, and solve again."""
+        alpha = None
+        for _ in range(rounds):
+            problem = TripletProblem(deltas, self.C_)
+            found = solve(problem, self.solver, self.tol, self.max_iter, rng, alpha)
+            record = {
+                "n_triplets": len(deltas),
+                "gaps": found.gaps,
+                "weights": as_numpy(found.weights),
+            }
+            if rounds > 1:
+                fresh = draw()
+                violated = fresh[(matvec(fresh, found.weights) <= 0).nonzero()[:, 0]]
+                record["error"] = len(violated) / len(fresh)
+                deltas = SparseRows.stack([deltas, violated])
+                alpha = pad(found.multipliers, (0, len(violated)))
+            yield found, record
 
     def _sample(
         self, histograms: SparseRows, labels: Integers, rng: np.random.Generator

@@ -12,7 +12,7 @@ import codebooklearn as cl
 from codebooklearn.cli.help import COMMANDS
 from codebooklearn.cli.parts import build
 from codebooklearn.cli.train import MODELS
-from codebooklearn.experiments.tagging import PAPERS_ALGORITHM
+from codebooklearn.experiments.ladder import PAPERS_ALGORITHM
 
 CONF = Path(__file__).parents[2] / "conf"
 QUICK = ("codebook.n_words=40", "features.patch_sizes=[16]", "report=false")

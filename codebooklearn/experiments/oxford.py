@@ -1,7 +1,5 @@
-"""Finding one object again: Oxford (Cai et al., Table 3) and UKBench (Cao et al., Fig. 4)."""
+"""Cai et al., Table 3: finding known landmarks."""
 
-import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,23 +8,19 @@ import numpy as np
 import torch
 
 from codebooklearn.bags import Bags
-from codebooklearn.codebooks.base import Codebook
-from codebooklearn.codebooks.graph import GraphCodebook
-from codebooklearn.codebooks.tree import VocabularyTree
 from codebooklearn.core.errors import InputError
 from codebooklearn.core.progress import stage
 from codebooklearn.core.sparse import SparseRows
 from codebooklearn.data.folders import find_images
-from codebooklearn.encoding import BagOfWords
-from codebooklearn.experiments.findings import Curves, Findings, Setup
-from codebooklearn.experiments.splits import encode_each
+from codebooklearn.experiments.findings import Findings, Setup
+from codebooklearn.experiments.ladder import word_counts
 from codebooklearn.matching.index import InvertedIndex
 from codebooklearn.matching.objects import object_weights
-from codebooklearn.metrics import oxford_average_precision, ukbench_score
+from codebooklearn.metrics import (
+    oxford_average_precision,
+)
 from codebooklearn.models.search import ImageSearch
-from codebooklearn.supervision.codebook import WeaklySupervisedCodebook
 
-_DEVELOPMENT_PHOTOS = 300
 _PAPERS_LANDMARKS = {
     "all_souls": 63.94, "ashmolean": 60.31, "bodleian": 72.70, "christ_church": 62.51,
     "hertford": 66.40, "magdalen": 20.47, "radcliffe_camera": 60.20,
@@ -140,71 +134,6 @@ class _KnownObjects:
             method: _precisions(hits.ids, own, {*positives, *negatives}).mean()
             for method, hits in answers.items()
         }
-
-
-def ukbench(setup: Setup, *, repeats: int = 3, n_words: int = 16_384) -> Findings:
-    photos = find_images(setup.data)
-    numbers = [re.search(r"\d+$", photo.stem) for photo in photos]
-    if not all(numbers):
-        raise InputError(
-            f"{setup.data} is not UKBench: its photos must be numbered, as in ukbench00000.jpg"
-        )
-    objects = np.array([int(number[0]) // 4 for number in numbers if number])
-    relevant = [set(np.flatnonzero(objects == own).tolist()) for own in objects]
-    bags = setup.describe(ImageSearch.default_features, photos)
-    findings = Findings(
-        "UKBench: right photos among the best four",
-        f"{len(photos):,} of the 10,200 photos, every one a query; the paper's Fig. 4 is a "
-        "plot, with no figures to quote. "
-        f"The search's constants were chosen on the first {_DEVELOPMENT_PHOTOS}.",
-    )
-    ladder = f"{n_words} words, tf-idf"
-    with stage("repeats", repeats) as advance:
-        for seed in range(repeats):
-            ranked = setup.make(ImageSearch(), seed).fit(bags).search(bags, 4).ids
-            for name, part in (
-                ("all photos", slice(None)),
-                ("the first 300", slice(_DEVELOPMENT_PHOTOS)),
-                ("the rest", slice(_DEVELOPMENT_PHOTOS, None)),
-            ):
-                if ranked[part]:
-                    findings.record(
-                        "default ImageSearch", name, ukbench_score(ranked[part], relevant[part])
-                    )
-            for method, book in codebook_ladder(setup, bags, n_words, seed):
-                counts = word_counts(setup, bags, book)
-                findings.record(
-                    ladder,
-                    method,
-                    ukbench_score(
-                        setup.make(InvertedIndex()).add(counts).search(counts, 4).ids, relevant
-                    ),
-                )
-            advance(1)
-    tree = [findings.mean(ladder, f"tree, {paths} paths") for paths in (1, 3, 5)]
-    series = {"tree": ((1, 3, 5), tree), "graph": ((1, 5), [findings.mean(ladder, "graph")] * 2)}
-    findings.curves.append(
-        Curves("Fig. 4: the graph against the tree.", "the tree's paths", "score", series)
-    )
-    return findings
-
-
-def codebook_ladder(
-    setup: Setup, bags: Bags, n_words: int, seed: int
-) -> Iterator[tuple[str, Codebook]]:
-    """The codebooks that need no tags, fitted one after another."""
-    tree = setup.make(VocabularyTree(n_words), seed).fit(bags)
-    for paths in (1, 3, 5):
-        yield f"tree, {paths} paths", tree.set_params(paths=paths)
-    yield "graph", setup.make(GraphCodebook(n_words), seed).fit(bags)
-    yield (
-        "graph, each photo its own label",
-        setup.make(WeaklySupervisedCodebook(n_words), seed).fit(bags),
-    )
-
-
-def word_counts(setup: Setup, bags: Bags, book: Codebook) -> SparseRows:
-    return encode_each(setup, bags, book, [BagOfWords(levels=0)])[0]
 
 
 def _precisions(rankings: Any, queries: list[_Query], training: set[int]) -> Any:
