@@ -29,6 +29,7 @@ class Reranking:
     weights: Array
     excluded: Sequence[Id]
     scores: Tensor
+    n_views: int = 1  # that `scores` is the mean of
     matches: dict[int, NDArray[np.float32]] = field(default_factory=dict)
     affines: dict[int, Tensor] = field(default_factory=dict)
 
@@ -66,7 +67,9 @@ class Reranking:
             torch.as_tensor(part, device=theirs.device) for part in (np.arange(len(places)), places)
         )
         theirs[rows, columns] = self.scores[columns]  # a photo's likeness to itself says nothing
-        self.scores = (self.scores + theirs.sum(0)) / (1 + len(places))
+        total = self.n_views * self.scores + theirs.sum(0)
+        self.n_views += len(places)
+        self.scores = total / self.n_views
 
     def best(self, k: int) -> tuple[Places, NDArray[Any]]:
         """The final ranking, in which inliers close part of the distance from a score to 1."""
