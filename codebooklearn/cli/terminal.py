@@ -1,5 +1,6 @@
 """Progress on standard error, with bars only on a terminal, and tables on standard output."""
 
+import os
 import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -16,6 +17,8 @@ def watching(quiet: bool = False) -> Iterator[dict[str, float]]:
     Off a terminal there is a line for each stage, unless `quiet`.
     """
     seconds: dict[str, float] = {}
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # transformers draws its own
 
     @contextmanager
     def watch(name: str, total: int | None) -> Iterator[Advance]:

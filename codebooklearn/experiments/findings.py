@@ -74,7 +74,7 @@ class Findings:
         rows = []
         for key in sorted(self.values, key=lambda key: settings.index(key[0])):
             values = self.values[key]
-            digits = 3 if abs(np.mean(values)) < 5 else 1
+            digits = 3 if abs(np.mean(values)) <= 4 and "%" not in key[0] else 1
             spread = f" ± {np.std(values, ddof=1):.{digits}f}" if len(values) > 1 else ""
             rows.append([*key, f"{np.mean(values):.{digits}f}{spread}", self.paper.get(key, "")])
         return rows
