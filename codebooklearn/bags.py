@@ -263,4 +263,6 @@ def _concatenate(parts: list[Tensor], width: int) -> Tensor:
     filled = [part for part in parts if len(part)]
     if not filled:
         return torch.empty((0, width), device=CPU)
+    if len(filled) == 1:
+        return filled[0].contiguous()
     return torch.cat([part.to(filled[0].device) for part in filled])

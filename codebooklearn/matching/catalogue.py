@@ -14,6 +14,7 @@ from torch import Tensor
 from codebooklearn.core.errors import InputError
 from codebooklearn.matching.postings import Postings
 from codebooklearn.matching.segment import Id, Segment, ids_of, keys_of
+from codebooklearn.weights.learning import idf
 
 Places = NDArray[np.int64]
 
@@ -39,6 +40,10 @@ class Catalogue:
     @cached_property
     def edges(self) -> Places:
         return np.cumsum([0, *map(len, self.segments)])
+
+    @cached_property
+    def idf(self) -> Tensor:
+        return idf(self.frequencies, len(self))
 
     @property
     def places(self) -> Places:

@@ -51,7 +51,7 @@ class Signer:
             offsets, words[descriptors, ranks], values[descriptors], codebook.n_words_
         )
         codes = self._codes(chunk.descriptors, descriptors, entries.columns, codebook)
-        return Postings(entries, codes, chunk.frames[descriptors]), ranks == 0
+        return Postings(entries, codes, chunk.frames.index_select(0, descriptors)), ranks == 0
 
     def _codes(self, points: Tensor, rows: Tensor, words: Tensor, codebook: Codebook) -> Tensor:
         n_bits = self.normals.shape[1]

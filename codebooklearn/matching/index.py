@@ -23,7 +23,6 @@ from codebooklearn.matching.hamming import Signer
 from codebooklearn.matching.postings import Postings
 from codebooklearn.matching.segment import Id, as_ids
 from codebooklearn.matching.similarity import as_weights
-from codebooklearn.weights.learning import idf
 
 _ENTRIES_PER_BATCH = 2**25
 
@@ -217,7 +216,7 @@ class InvertedIndex(Estimator):
             given = as_weights(weights, len(frequencies), words.device)
             return given[words % len(given)].double()
         if check_choice("weights", weights, ["idf", "equal"]) == "idf":
-            return idf(frequencies[words], len(self.catalogue_))
+            return self.catalogue_.idf.index_select(0, words)
         return torch.ones_like(words, dtype=torch.float64)
 
     def _checked(self, X: Bags | Array) -> Bags | SparseRows:

@@ -82,9 +82,7 @@ class Segment:
         if not len(self.words):
             return weights.new_zeros(len(queries), len(self))
         wanted = queries.entries
-        places = torch.searchsorted(self.words, wanted.columns, out_int32=True).clamp_(
-            max=len(self.words) - 1
-        )
+        places = _places_in(self.words, wanted.columns).clamp_(max=len(self.words) - 1)
         weights = weights * (self.words[places] == wanted.columns)
         in_lists = SparseRows(wanted.offsets, places, wanted.values, len(self.words))
         return scan(
@@ -96,6 +94,13 @@ class Segment:
             agreement,
             multiply,
         )
+
+
+def _places_in(ordered: Tensor, values: Tensor) -> Tensor:
+    if ordered.device.type == "cpu":
+        # torch's would wake its threads, which then spin on the cores that the scan needs.
+        return torch.from_numpy(np.searchsorted(ordered.numpy(), values.numpy()).astype(np.int32))
+    return torch.searchsorted(ordered, values, out_int32=True)
 
 
 def as_id(value: Any) -> Id:

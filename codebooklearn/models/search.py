@@ -23,7 +23,6 @@ from codebooklearn.matching.objects import MOST_NEGATIVES, object_weights
 from codebooklearn.matching.reranking import Reranking
 from codebooklearn.matching.segment import Id, as_ids
 from codebooklearn.models.base import ImageModel, Photos, as_photos
-from codebooklearn.weights.learning import idf
 
 _OBJECT_GAIN = 3
 
@@ -252,7 +251,7 @@ class ImageSearch(ImageModel):
         boost = np.ones(len(catalogue.frequencies))
         if len(known["words"]):
             boost[known["words"]] += _OBJECT_GAIN * known["weights"] / known["weights"].mean()
-        weights = idf(catalogue.frequencies, len(catalogue))
+        weights = catalogue.idf
         return weights * torch.as_tensor(boost, device=weights.device).sqrt(), known["examples"]
 
     def _new_index(self, codebook: Codebook | None) -> InvertedIndex:
