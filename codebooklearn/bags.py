@@ -211,6 +211,8 @@ class Bags:
 
     def _joined(self, parts: list[Tensor]) -> Array:
         joined = _concatenate(parts, parts[0].shape[1] if parts else 0)
+        if sum(len(part) > 0 for part in parts) == 1:
+            joined = joined.clone()  # the caller must not get a view of a bag, or of its file
         return joined if self.gives_tensors else as_numpy(joined)
 
 
