@@ -202,17 +202,20 @@ class Bags:
     def whole(self, device: torch.device) -> Chunk:
         """Every photo in one chunk, for bags that are known to be small."""
         bags = list(self)
+        if len(bags) == 1 and len(bags[0]):  # a lone query needs no copy
+            descriptors, frames = bags[0].descriptors.contiguous(), bags[0].frames.contiguous()
+        else:
+            descriptors = _concatenate([bag.descriptors for bag in bags], self.width)
+            frames = _concatenate([bag.frames for bag in bags], 4)
         return Chunk(
-            _concatenate([bag.descriptors for bag in bags], self.width).to(device),
-            _concatenate([bag.frames for bag in bags], 4).to(device),
+            descriptors.to(device),
+            frames.to(device),
             torch.repeat_interleave(torch.as_tensor(self.counts, device=device)),
             torch.tensor(self.sizes, device=device).view(-1, 2),
         )
 
     def _joined(self, parts: list[Tensor]) -> Array:
         joined = _concatenate(parts, parts[0].shape[1] if parts else 0)
-        if sum(len(part) > 0 for part in parts) == 1:
-            joined = joined.clone()  # the caller must not get a view of a bag, or of its file
         return joined if self.gives_tensors else as_numpy(joined)
 
 
@@ -265,6 +268,4 @@ def _concatenate(parts: list[Tensor], width: int) -> Tensor:
     filled = [part for part in parts if len(part)]
     if not filled:
         return torch.empty((0, width), device=CPU)
-    if len(filled) == 1:
-        return filled[0].contiguous()
     return torch.cat([part.to(filled[0].device) for part in filled])
