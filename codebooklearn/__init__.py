@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from codebooklearn.core.errors import InputError as InputError
     from codebooklearn.core.errors import ModelFileError as ModelFileError
     from codebooklearn.core.errors import UnreadableImageError as UnreadableImageError
+    from codebooklearn.core.team import together as together
     from codebooklearn.data.images import read_image as read_image
     from codebooklearn.encoding import BagOfWords as BagOfWords
     from codebooklearn.features.dense import DenseSIFT as DenseSIFT
@@ -53,6 +54,7 @@ _MODULES = {
     "InputError": "core.errors",
     "ModelFileError": "core.errors",
     "UnreadableImageError": "core.errors",
+    "together": "core.team",
     "read_image": "data.images",
     "BagOfWords": "encoding",
     "DenseSIFT": "features.dense",

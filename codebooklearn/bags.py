@@ -1,10 +1,11 @@
 """The local descriptors of many photos, in memory or on disk, read a chunk at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from numbers import Integral
 from pathlib import Path
-from typing import Any, Self, overload
+from typing import Any, Self, TypeVar, overload
 
 import numpy as np
 import safetensors.torch
@@ -16,6 +17,9 @@ from codebooklearn.core.checks import check_one_each
 from codebooklearn.core.devices import CPU
 from codebooklearn.core.errors import InputError
 from codebooklearn.core.memory import chunk_budget
+from codebooklearn.core.team import map_processes, team
+
+Result = TypeVar("Result")
 
 _SCRATCH_PER_DESCRIPTOR = 400  # bytes that words, cells and counts take while a chunk is encoded
 
@@ -179,14 +183,11 @@ class Bags:
 
     def chunks(self, device: torch.device) -> Iterator[Chunk]:
         """Whole photos, as many at a time as the memory budget allows."""
-        most = chunk_budget(device) // (4 * self.width + _SCRATCH_PER_DESCRIPTOR)
-        start = held = 0
-        for photo, bag in enumerate(self._bags):
-            if held and held + len(bag) > most:
-                yield self[start:photo].whole(device)
-                start, held = photo, 0
-            held += len(bag)
-        yield self[start:].whole(device)
+        return (self[photos].whole(device) for photos in self._spans(device))
+
+    def map_chunks(self, work: Callable[[Chunk], Result], device: torch.device) -> Iterator[Result]:
+        """Apply `work` to each of `chunks`. Processes that are together share them out."""
+        return map_processes(lambda photos: work(self[photos].whole(device)), self._spans(device))
 
     def sample(self, n: int, rng: np.random.Generator) -> Self:
         """At most `n` descriptors, drawn evenly from all and held in memory, still in bags."""
@@ -213,6 +214,17 @@ class Bags:
             torch.repeat_interleave(torch.as_tensor(self.counts, device=device)),
             torch.tensor(self.sizes, device=device).view(-1, 2),
         )
+
+    def _spans(self, device: torch.device) -> list[slice]:
+        fitting = chunk_budget(device) // (4 * self.width + _SCRATCH_PER_DESCRIPTOR)
+        most = min(fitting, self.counts.sum() / team().size)
+        starts, held = [0], 0
+        for photo, bag in enumerate(self._bags):
+            if held and held + len(bag) > most:
+                starts.append(photo)
+                held = 0
+            held += len(bag)
+        return [slice(*ends) for ends in pairwise([*starts, len(self)])]
 
     def _joined(self, parts: list[Tensor]) -> Array:
         joined = _concatenate(parts, parts[0].shape[1] if parts else 0)

@@ -1,6 +1,5 @@
 """Spatial pyramids of word counts (Lazebnik et al. 2006)."""
 
-from collections.abc import Iterable
 from typing import Self
 
 import torch
@@ -14,7 +13,7 @@ from codebooklearn.core.arrays import Array, like
 from codebooklearn.core.checks import MAX_LEVELS, check_integer, check_number
 from codebooklearn.core.errors import InputError
 from codebooklearn.core.estimator import Estimator
-from codebooklearn.core.progress import stage
+from codebooklearn.core.progress import counted, stage
 from codebooklearn.core.sparse import SparseRows, offsets_of, sum_runs
 
 _MAX_COLUMNS = 2**31 - 1
@@ -79,28 +78,25 @@ class BagOfWords(TransformerMixin, Estimator):  # type: ignore[misc]
     def transform(self, bags: Bags) -> Array:
         """A scipy CSR matrix, or a sparse tensor if the bags were made from tensors."""
         bags = require_bags(bags)
-        histograms = self.encode([bags], len(bags))
+        histograms = self.encode(bags)
         example = histograms.values.new_empty(0, 0).to_sparse() if bags.gives_tensors else None
         return like(histograms, example)
 
-    def encode(self, batches: Iterable[Bags], n_photos: int) -> SparseRows:
-        """The histograms of a stream of bags, left on the device: the call between stages."""
+    def encode(self, bags: Bags) -> SparseRows:
+        """The histograms, left on the device: the call between stages."""
         self._check_fitted()
-        parts = []
-        with stage("encoding", n_photos) as advance:
-            for bags in batches:
-                for chunk in bags.chunks(self._device):
-                    words = self.codebook_.assign(
-                        chunk.descriptors, min(self.n_assignments, self.codebook_.n_words_)
-                    )
-                    parts.append(self.pyramids(chunk, words))
-                    advance(len(chunk))
-        return SparseRows.stack(parts)
+        parts = bags.map_chunks(
+            lambda chunk: self.pyramids(
+                chunk, self.codebook_.assign_softly(chunk.descriptors, self.n_assignments)
+            ),
+            self._device,
+        )
+        with stage("encoding", len(bags)) as advance:
+            return SparseRows.gather(counted(parts, advance))
 
     def pyramids(self, chunk: Chunk, words: Tensor) -> SparseRows:
         """The histograms of a chunk, given each descriptor's words."""
         n_words, n_levels = self.codebook_.n_words_, self.levels + 1
-        words = torch.where(words >= 0, words, words[:, :1])  # a narrow beam can find too few
         columns = _cells(chunk, self.levels)[:, :, None] * n_words + words[:, None, :]
         shape = (len(chunk), _cells_before(n_levels) * n_words)
         counts = SparseRows.from_entries(chunk.owners[:, None, None], columns, shape)

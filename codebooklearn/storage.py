@@ -9,9 +9,10 @@ import os
 import re
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import torch
@@ -20,7 +21,10 @@ from safetensors import SafetensorError
 
 from codebooklearn.core.devices import resolve_device
 from codebooklearn.core.errors import InputError, ModelFileError
+from codebooklearn.core.team import in_first, team, wait_for_all
 from codebooklearn.serialising import Decoder, Encoder
+
+Part = TypeVar("Part")
 
 FORMAT_VERSION = 1
 MANIFEST = "model.json"
@@ -35,7 +39,10 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     If the model was loaded from there and another program has saved since, this is refused, so
     that the other's changes are not lost. `editing` makes writers take turns instead.
     """
-    folder = _model_folder(path)
+    in_first(lambda: _write(model, _model_folder(path)))
+
+
+def _write(model: Any, folder: Path) -> None:
     encoder = Encoder()
     manifest = {
         "format": "codebooklearn",
@@ -65,9 +72,8 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
             _origins[model] = (folder.resolve(), encoder.file)
         for file in folder.iterdir():
             if _OURS.fullmatch(file.name) and file.stem not in encoder.files:
-                with suppress(
-                    PermissionError
-                ):  # Windows keeps a mapped file; the next save tries again
+                # Windows keeps a mapped file; the next save tries again.
+                with suppress(PermissionError):
                     file.unlink()
 
 
@@ -110,10 +116,22 @@ def editing(
     """Load a model, and save it at the end of the block. Other writers wait meanwhile."""
     folder = _model_folder(path)
     _read_manifest(folder)
-    with _lock(folder):
+    with _lock(folder) if team().rank == 0 else nullcontext():
+        wait_for_all()
         model = load(folder, device, module)
         yield model
         save(model, folder)
+
+
+def mapped_from_disk(part: Part) -> Part:
+    """A copy of a part of a model, whose tensors lie in a deleted temporary file, not in memory."""
+    encoder = Encoder()
+    encoded = encoder.encode(part)
+    with TemporaryDirectory(prefix="codebooklearn-", ignore_cleanup_errors=True) as folder:
+        for name, tensors in encoder.files.items():
+            _write_tensors(tensors, Path(folder, f"{name}.safetensors"))
+        copy: Part = Decoder(Path(folder), "cpu", None).decode(encoded)
+    return copy
 
 
 @contextmanager

@@ -26,6 +26,7 @@ import codebooklearn.conf
 from codebooklearn.cli.main import fail
 from codebooklearn.core.checks import check_choice
 from codebooklearn.core.errors import InputError
+from codebooklearn.core.team import team
 
 Text = NewType("Text", str)
 """A path or a name. It never passes through hydra, whose grammar would read `,`, `=` or `${`."""
@@ -172,6 +173,8 @@ def _sweep(
     """Hand over to hydra's sweeper and launcher. Each run gets a numbered folder in the output."""
     if output is None or name == "options":
         raise InputError("--multirun is for train and reproduce: leave it out")
+    if team().size > 1:
+        raise InputError("--multirun does not run under torchrun: use one of hydra's launchers")
     if sys.version_info >= (3, 14):
         raise InputError(
             "hydra cannot run --multirun on Python 3.14: use 3.13, or a loop in your shell"

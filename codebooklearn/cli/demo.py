@@ -12,11 +12,12 @@ from codebooklearn.cli.terminal import note, watching
 from codebooklearn.cli.train import fit
 from codebooklearn.codebooks.kmeans import KMeansCodebook
 from codebooklearn.core.devices import resolve_device
+from codebooklearn.core.team import in_first
 from codebooklearn.data.demo import compose_scenes
 from codebooklearn.data.tables import write_table
 from codebooklearn.models.classifier import ImageClassifier
 from codebooklearn.report import tasks
-from codebooklearn.report.page import Section, render
+from codebooklearn.report.page import Section
 from codebooklearn.storage import save
 
 _TRAINING, _TESTING = 45, 45
@@ -30,19 +31,16 @@ def demo(*, output: Text = Text("demo"), overwrite: bool = False, device: str = 
     run = Run(output, overwrite)
     metrics = {"device": str(resolve_device(device))}
     print(_NOTICE, end="\n\n")
-    _write_scenes(run)
+    in_first(lambda: _write_scenes(run))
     with watching() as seconds:
         model = ImageClassifier(codebook=KMeansCodebook(300), device=device)
         _, results, draw = fit(model, str(run.folder / "train.csv"), str(run.folder / "test.csv"))
         save(model, run.folder / "model")
     settings = {"device": device, "codebook": {"n_words": 300}}
     run.finish(everything := metrics | results | {"seconds": seconds}, settings)
-    run.write(
-        "report.html",
-        render(
-            "codebooklearn demo",
-            [Section("About", _NOTICE), *draw(), *tasks.closing(everything, settings)],
-        ),
+    run.report(
+        "codebooklearn demo",
+        lambda: [Section("About", _NOTICE), *draw(), *tasks.closing(everything, settings)],
     )
     note(f"wrote {run.folder / 'report.html'}. Next, try:")
     folder = shlex.quote(str(run.folder))

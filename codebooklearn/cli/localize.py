@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from codebooklearn.cli.config import Text
-from codebooklearn.cli.runs import open_model
+from codebooklearn.cli.opening import open_model
 from codebooklearn.cli.terminal import note
 from codebooklearn.core.errors import InputError, UnreadableImageError
+from codebooklearn.core.team import in_first, map_blocks
 from codebooklearn.data.datasets import read_optionally_tagged, split_tags
 from codebooklearn.data.tables import write_table
 from codebooklearn.models.localizer import TagLocalizer
@@ -36,33 +37,37 @@ def localize(
         raise InputError(
             f"{folder} holds overlays already: choose another output=, or add overwrite=true"
         )
-    folder.mkdir(parents=True, exist_ok=True)
+    in_first(lambda: folder.mkdir(parents=True, exist_ok=True))
+    for photo, own in zip(photos, listed or [], strict=False):
+        for unknown in (tag for tag in own if tag not in localizer.tags_):
+            note(f"{photo}: the model has not learnt the tag {unknown!r}")
 
-    def rows() -> Iterator[list[Any]]:
-        for number, photo in enumerate(photos):
+    def rows_of(block: slice) -> Iterator[list[Any]]:
+        for number, photo in enumerate(photos[block], block.start):
             own = listed[number] if listed else []
-            for unknown in (tag for tag in own if tag not in localizer.tags_):
-                note(f"{photo}: the model has not learnt the tag {unknown!r}")
             try:
                 shown = asked or [tag for tag in own if tag in localizer.tags_]
                 # A lone tag has nothing to compete with, so the photo's likely tags join it.
                 rivals = localizer.suggest_tags(photo, 3) if len(shown) < 2 else []
                 located = localizer.locate(photo, [*shown, *rivals], max_side=_OVERLAY_SIDE)
             except UnreadableImageError as error:
-                note(f"skipped: {error}")
-                yield [photo, *[None] * 6, error]
+                yield [photo, *[None] * 6, str(error)]
                 continue
             for place, tag in enumerate(shown or rivals):
                 boxes = located.boxes(tag)
                 overlay = folder / f"{number:04}-{_safe(photo.stem)}-{place}-{_safe(tag)}.jpg"
-                Canvas(photo, _OVERLAY_SIDE).glow(located.mask(tag)).outline(boxes, RED).photo.save(
-                    overlay, quality=90
-                )
+                canvas = Canvas(photo, _OVERLAY_SIDE).glow(located.mask(tag)).outline(boxes, RED)
+                canvas.photo.save(overlay, quality=90)
                 yield from ([photo, tag, *box, overlay, None] for box in boxes or [[None] * 4])
 
-    write_table(
-        sys.stdout, ["path", "tag", "left", "top", "right", "bottom", "overlay", "problem"], rows()
-    )
+    header = ["path", "tag", "left", "top", "right", "bottom", "overlay", "problem"]
+    write_table(sys.stdout, header, map(_noting_problem, map_blocks(rows_of, len(photos))))
+
+
+def _noting_problem(row: list[Any]) -> list[Any]:
+    if problem := row[-1]:
+        note(f"skipped: {problem}")
+    return row
 
 
 def _safe(name: str) -> str:

@@ -1,10 +1,12 @@
 """The entry point. It imports nothing heavy, so that help comes at once."""
 
+import gc
 import io
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from importlib import import_module
 
 from codebooklearn import __version__
@@ -44,9 +46,26 @@ def fail(error: BaseException) -> int:
 
 
 def _run(name: str, overrides: list[str]) -> None:
-    from codebooklearn.cli.config import launch
+    with _without_collecting():
+        from codebooklearn.cli.config import launch
+        from codebooklearn.core.team import together
 
-    command = getattr(import_module(f"codebooklearn.cli.{COMMANDS[name].module}"), name)
-    with warnings.catch_warnings():
+        command = getattr(import_module(f"codebooklearn.cli.{COMMANDS[name].module}"), name)
+    with ExitStack() as stack:
+        if stack.enter_context(together()) > 0:  # the first process speaks for all
+            stack.enter_context(redirect_stdout(io.StringIO()))
+            stack.enter_context(redirect_stderr(io.StringIO()))
+        stack.enter_context(warnings.catch_warnings())
         warnings.showwarning = lambda message, *_, **__: print("warning:", message, file=sys.stderr)
         launch(command, overrides)
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Imports make a million lasting objects, which the collector would search again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

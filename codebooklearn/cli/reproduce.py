@@ -11,7 +11,7 @@ from codebooklearn.core.devices import resolve_device
 from codebooklearn.core.errors import InputError
 from codebooklearn.experiments.findings import Findings, Setup
 from codebooklearn.report import plots, tasks
-from codebooklearn.report.page import Picture, Section, Table, render
+from codebooklearn.report.page import Picture, Section, Table
 
 EXPERIMENTS = (
     "synthetic", "graz", "scene15", "oxford", "convergence",
@@ -71,7 +71,7 @@ def reproduce(
     results = Section(
         "Results", findings.differences, tables=[Table(_HEADER, findings.rows())], plots=drawn
     )
-    run.write("report.html", render(findings.title, [results, *tasks.closing(metrics, settings)]))
+    run.report(findings.title, lambda: [results, *tasks.closing(metrics, settings)])
     note(f"wrote {run.folder}")
 
 

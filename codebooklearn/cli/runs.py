@@ -1,16 +1,16 @@
-"""A run's folder, and the models in it."""
+"""A run's folder."""
 
 import json
 import shutil
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from codebooklearn.cli.config import Settings, as_yaml
 from codebooklearn.core.errors import InputError
-from codebooklearn.core.estimator import Estimator
-from codebooklearn.storage import load, replacing
-
-Model = TypeVar("Model", bound=Estimator)
+from codebooklearn.core.team import in_first
+from codebooklearn.report.page import Section, render
+from codebooklearn.storage import replacing
 
 _RESULTS = ("model/model.json", "metrics.json", "config.yaml", "report.html")
 
@@ -33,26 +33,18 @@ class Run:
         self.cache = Path(cache).expanduser() if cache else self._scratch
 
     def write(self, name: str, text: str) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with replacing(self.folder / name) as partial:
-            partial.write_text(text, encoding="utf-8", errors="backslashreplace")
+        in_first(lambda: _write(self.folder / name, text))
 
     def finish(self, metrics: dict[str, Any], settings: Settings) -> None:
         self.write("config.yaml", as_yaml(settings))
         self.write("metrics.json", json.dumps(metrics, indent=2, ensure_ascii=False) + "\n")
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        in_first(lambda: shutil.rmtree(self._scratch, ignore_errors=True))
+
+    def report(self, title: str, draw: Callable[[], list[Section]]) -> None:
+        in_first(lambda: self.write("report.html", render(title, draw())))
 
 
-def open_model(path: str, kind: type[Model], device: str) -> Model:
-    """The model, set to go on past unreadable photos, as all commands do."""
-    model: Model = expecting(kind, load(path, device), path).set_params(skip_unreadable=True)
-    return model
-
-
-def expecting(kind: type[Model], model: Any, path: str) -> Model:
-    if not isinstance(model, kind):
-        raise InputError(
-            f"{path} holds {type(model).__name__}, and this command needs {kind.__name__}: "
-            "train with the matching task="
-        )
-    return model
+def _write(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from codebooklearn.cli.config import Text
-from codebooklearn.cli.runs import expecting, open_model
+from codebooklearn.cli.opening import expecting, open_model
 from codebooklearn.cli.terminal import note_skipped, print_table, watching
 from codebooklearn.core.checks import check_choice
 from codebooklearn.data.datasets import read_photos

@@ -18,7 +18,7 @@ from codebooklearn.models.classifier import ImageClassifier
 from codebooklearn.models.localizer import TagLocalizer
 from codebooklearn.models.search import ImageSearch
 from codebooklearn.report import tasks
-from codebooklearn.report.page import Section, render
+from codebooklearn.report.page import Section
 from codebooklearn.storage import save
 
 Metrics = dict[str, Any]
@@ -75,10 +75,8 @@ def train(
         run.finish(metrics, settings)
         if report:
             with stage("report"):
-                sections = [*draw(), *tasks.closing(metrics, settings)]
-                run.write(
-                    "report.html", render(f"{metrics['model']} on {absolute(data).name}", sections)
-                )
+                title = f"{metrics['model']} on {absolute(data).name}"
+                run.report(title, lambda: [*draw(), *tasks.closing(metrics, settings)])
     note(f"wrote {run.folder}")
 
 

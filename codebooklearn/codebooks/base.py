@@ -21,6 +21,10 @@ from codebooklearn.core.progress import stage
 _MOST_PATHS = 1024
 
 
+def usual_size(n_descriptors: int) -> int:
+    return min(max(n_descriptors // 64, 1), 2**16)
+
+
 class Codebook(Estimator, ABC):
     """Gives descriptors words. Without `n_words`, it learns one for every 64, up to 65,536."""
 
@@ -51,9 +55,8 @@ class Codebook(Estimator, ABC):
         check_integer("k", k)
         if (bags := as_bags(X)) is None:
             return like(self.assign(as_points(X, "descriptors", self._device), k).long(), X)
-        ids = torch.cat(
-            [self.assign(chunk.descriptors, k) for chunk in bags.chunks(self._device)]
-        ).long()
+        parts = bags.map_chunks(lambda chunk: self.assign(chunk.descriptors, k), self._device)
+        ids = torch.cat(list(parts)).long()
         return ids if bags.gives_tensors else as_numpy(ids)
 
     def assign(self, descriptors: Tensor, k: int = 1) -> Tensor:
@@ -66,6 +69,11 @@ class Codebook(Estimator, ABC):
             self.space_.enter(descriptors), k, self._beam_width(self.vocabulary_)
         )[0]
 
+    def assign_softly(self, descriptors: Tensor, k: int) -> Tensor:
+        """Up to `k` words for each descriptor. Where a beam finds too few, the nearest repeats."""
+        words = self.assign(descriptors, min(k, self.n_words_))
+        return torch.where(words >= 0, words, words[:, :1])
+
     def _beam_width(self, vocabulary: Vocabulary) -> int:
         if self.paths is None:  # each layer is another chance to lose the nearest word
             return 8 * max(len(vocabulary.links), 1)
@@ -76,7 +84,7 @@ class Codebook(Estimator, ABC):
             raise InputError(
                 "no photo has any features to learn words from: use larger photos with some texture"
             )
-        return int(self.n_words or min(-(-n_descriptors // 64), 2**16))
+        return int(self.n_words or usual_size(n_descriptors))
 
 
 class UnsupervisedCodebook(Codebook):

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from codebooklearn.codebooks.space import draw_points, rounded_like
 from codebooklearn.core.sparse import SparseRows, offsets_of
+from codebooklearn.core.team import in_shares
 from codebooklearn.kernels.beam import beam
 from codebooklearn.kernels.nearest import Words, nearest
 from codebooklearn.kernels.pool import pool
@@ -80,8 +81,11 @@ class WithinRadius:
         self.separations = torch.cdist(self.centres.vectors.double(), self.centres.vectors.double())
 
     def sums(self, modes: Tensor) -> Tensor:
+        return in_shares(lambda rows: self._sums(modes[rows]), len(modes))
+
+    def _sums(self, modes: Tensor) -> Tensor:
         cells, distances = nearest(modes, self.centres, 1)
-        groups = self._members(cells)
+        groups = members_of(cells[:, 0], len(self.centres))
         used = groups.lengths.nonzero()[:, 0]
         farthest = torch.segment_reduce(
             distances[groups.columns, 0].sqrt(), "max", offsets=groups.offsets
@@ -105,12 +109,7 @@ class WithinRadius:
 
     @cached_property
     def _cells(self) -> SparseRows:
-        return self._members(nearest(self.points.vectors, self.centres, 1)[0])
-
-    def _members(self, cells: Tensor) -> SparseRows:
-        """For each cell, the rows that lie in it."""
-        rows = SparseRows.identity(len(cells), cells.device)
-        return SparseRows(rows.offsets, cells[:, 0], rows.values, len(self.centres)).transposed
+        return members_of(nearest(self.points.vectors, self.centres, 1)[0][:, 0], len(self.centres))
 
 
 class NearestModes:
@@ -133,8 +132,9 @@ class NearestModes:
     def search(self, modes: Tensor, k: int) -> tuple[Tensor, Tensor]:
         words = Words(rounded_like(modes, self.points))
         if self.parents is None or self.links is None:
-            return nearest(self.points, words, min(k, len(words)))
-        return beam(self.points, self.parents, self.links, words, k)
+            k = min(k, len(words))
+            return in_shares(lambda rows: nearest(self.points[rows], words, k), len(self.points))
+        return self._beam(self.parents, self.links, words, k)
 
     def sums(self, modes: Tensor) -> Tensor:
         ids, distances = self.search(modes, 1) if self.k == 1 else self._rivals(modes)
@@ -142,7 +142,7 @@ class NearestModes:
         shares /= shares.sum(1, keepdim=True)
         counts = shares > _NEGLIGIBLE_SHARE
         of_points = SparseRows(offsets_of(counts.sum(1)), ids[counts], shares[counts], len(modes))
-        return pool(of_points.transposed, self.points)
+        return shared_pool(of_points.transposed, self.points)
 
     def _rivals(self, modes: Tensor) -> tuple[Tensor, Tensor]:
         """Modes move less and less, so the shortlists are renewed only in rounds 1, 2, 4, 8..."""
@@ -150,11 +150,23 @@ class NearestModes:
         if self._rounds.bit_count() == 1:
             self._shortlists, distances = self.search(modes, 2 * self.k)
             return self._shortlists[:, : self.k], distances[:, : self.k]
-        words = Words(rounded_like(modes, self.points))
-        return beam(
-            self.points,
-            self._shortlists,
-            SparseRows.identity(len(words), modes.device),
-            words,
-            self.k,
+        links = SparseRows.identity(len(modes), modes.device)
+        return self._beam(self._shortlists, links, Words(rounded_like(modes, self.points)), self.k)
+
+    def _beam(
+        self, parents: Tensor, links: SparseRows, words: Words, k: int
+    ) -> tuple[Tensor, Tensor]:
+        return in_shares(
+            lambda rows: beam(self.points[rows], parents[rows], links, words, k), len(self.points)
         )
+
+
+def members_of(groups: Tensor, n_groups: int) -> SparseRows:
+    """For each group, a one at the rows that lie in it."""
+    rows = SparseRows.identity(len(groups), groups.device)
+    return SparseRows(rows.offsets, groups.int(), rows.values, n_groups).transposed
+
+
+def shared_pool(shares: SparseRows, points: Tensor) -> Tensor:
+    """`pool`, with each process summing for some of the words."""
+    return in_shares(lambda rows: pool(shares[rows], points), len(shares))

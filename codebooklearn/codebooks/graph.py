@@ -16,6 +16,7 @@ from codebooklearn.core.arrays import Array, Seed
 from codebooklearn.core.checks import check_choice, check_integer, check_number, check_positive
 from codebooklearn.core.errors import InputError
 from codebooklearn.core.sparse import SparseRows
+from codebooklearn.core.team import in_shares
 from codebooklearn.kernels.nearest import Words, nearest
 
 _EXACT_UP_TO = 2048  # words, up to which a full search is as quick as a beam
@@ -146,7 +147,10 @@ class GraphCodebook(UnsupervisedCodebook):
             homes[homes >= 0], children[homes >= 0], (len(above.words), len(modes))
         )
         if parents is None:
-            parents = above.search(points, _TRAINING_PATHS, self._beam_width(above))[0]
+            width = self._beam_width(above)
+            parents = in_shares(
+                lambda rows: above.search(points[rows], _TRAINING_PATHS, width)[0], len(points)
+            )
         return NearestModes(points, parents, links)
 
     def _extended(

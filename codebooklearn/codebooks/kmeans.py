@@ -1,16 +1,20 @@
 """The flat k-means codebook."""
 
 import warnings
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from codebooklearn.codebooks.base import UnsupervisedCodebook
+from codebooklearn.codebooks.climbing import members_of, shared_pool
 from codebooklearn.codebooks.space import rounded_like
 from codebooklearn.codebooks.vocabulary import Vocabulary, distinct_rows
 from codebooklearn.core.arrays import Array, Seed, as_numpy
+from codebooklearn.core.team import in_shares
 from codebooklearn.kernels.nearest import Words
 
 
@@ -43,18 +47,48 @@ class KMeansCodebook(UnsupervisedCodebook):
         self.random_state = random_state
 
     def _learn(self, points: Tensor, n_words: int, rng: np.random.Generator) -> Vocabulary:
-        import faiss
+        from faiss.contrib.clustering import kmeans
 
-        width = points.shape[1]
-        clustering = faiss.Clustering(width, n_words)
-        clustering.niter = int(self.n_iterations)
-        clustering.seed = int(rng.integers(2**31))
-        # Left alone, faiss subsamples in silence and warns on the C library's standard error.
-        clustering.min_points_per_centroid, clustering.max_points_per_centroid = 1, len(points)
-        clustering.train(as_numpy(points.float()), flat_index(width, points.device))
-        centres = faiss.vector_to_array(clustering.centroids).reshape(-1, width)
+        sample, seed = _SharedSample(points), int(rng.integers(2**31))
+        centres = _silenced(kmeans)(n_words, sample, int(self.n_iterations), seed)
         words = rounded_like(torch.as_tensor(centres, device=points.device), points)
         return Vocabulary((Words(distinct_rows(words)),))
+
+
+class _SharedSample:
+    """Training points as faiss's distributed k-means reads them. Each process assigns a share."""
+
+    def __init__(self, points: Tensor) -> None:
+        self.points, self.floats = points, as_numpy(points.float())
+        self.index = flat_index(points.shape[1], points.device)
+
+    def count(self) -> int:
+        return len(self.points)
+
+    def dim(self) -> int:
+        return self.points.shape[1]
+
+    def get_subset(self, rows: NDArray[np.int64]) -> NDArray[np.float32]:
+        return self.floats[rows]
+
+    def assign_to(self, centres: NDArray[np.float32]) -> tuple[Any, Any, Any]:
+        """Each point's centre and squared distance, and the sum of each centre's points."""
+        self.index.reset()
+        self.index.add(centres)
+
+        def search(rows: slice) -> tuple[Tensor, Tensor]:
+            distances, ids = self.index.search(self.floats[rows], 1)
+            return torch.from_numpy(ids[:, 0]), torch.from_numpy(distances[:, 0])
+
+        ids, distances = in_shares(search, len(self.points))
+        sums = shared_pool(members_of(ids.to(self.points.device), len(centres)), self.points)
+        return ids.numpy(), distances.numpy(), as_numpy(sums[:, :-1])
+
+
+def _silenced(function: Any) -> Any:
+    """A copy that cannot print, as faiss's k-means does even when told not to be verbose."""
+    names = function.__globals__ | {"print": lambda *_, **__: None}
+    return FunctionType(function.__code__, names, argdefs=function.__defaults__)
 
 
 def flat_index(width: int, device: torch.device) -> Any:
@@ -67,7 +101,7 @@ def flat_index(width: int, device: torch.device) -> Any:
         warnings.warn(
             f"this build of faiss cannot use {device}, so k-means trains on the CPU: "
             "install faiss-gpu, or choose the graph codebook, which needs no faiss",
-            stacklevel=4,
+            stacklevel=5,
         )
         return faiss.IndexFlatL2(width)
     settings = faiss.GpuIndexFlatConfig()

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from codebooklearn.core.arrays import as_numpy
-from codebooklearn.core.memory import map_chunks
+from codebooklearn.core.memory import in_chunks
 from codebooklearn.core.sparse import SparseRows
 from codebooklearn.kernels.beam import beam
 from codebooklearn.kernels.nearest import Words, nearest
@@ -53,11 +53,7 @@ class Vocabulary:
             spare = (0, k - ids.shape[1])
             return pad(ids, spare, value=-1), pad(distances, spare, value=torch.inf)
 
-        ids, distances = zip(
-            *map_chunks(descend, len(points), 16 * max(widths) + points.shape[1], points.device),
-            strict=True,
-        )
-        return torch.cat(ids), torch.cat(distances)
+        return in_chunks(descend, len(points), 16 * max(widths) + points.shape[1], points.device)
 
     def _for(self, points: Tensor) -> "Vocabulary":
         """This vocabulary on the points' device and in their dtype."""

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from codebooklearn.core.errors import InputError
 from codebooklearn.core.sparse import SparseRows
+from codebooklearn.core.team import in_first, team
 
 Array: TypeAlias = Any
 """A numpy array, a tensor, a scipy sparse matrix or nested lists, of any real dtype."""
@@ -22,11 +23,14 @@ def as_generator(random_state: Seed) -> np.random.Generator:
     if isinstance(random_state, np.random.RandomState):
         random_state = int(random_state.randint(2**31))
     try:
-        return np.random.default_rng(random_state)
+        rng = np.random.default_rng(random_state)
     except (TypeError, ValueError):
         raise InputError(
             f"random_state must be a whole number of at least 0, not {random_state!r}"
         ) from None
+    if team().size > 1:  # processes that share work must draw alike, even without a seed
+        rng.bit_generator.state = in_first(lambda: rng.bit_generator.state)
+    return rng
 
 
 def as_numpy(array: Array) -> NDArray[Any]:

@@ -12,6 +12,7 @@ from typing import TypeVar
 import torch
 
 from codebooklearn.core.errors import InputError
+from codebooklearn.core.team import team
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -33,7 +34,10 @@ def resolve_device(device: str | torch.device) -> torch.device:
             f"device={name} needs a GPU, and torch {torch.__version__} finds {found}: "
             "use device=cpu, or check the driver and that torch is a CUDA build"
         )
-    return torch.device("cuda", torch.cuda.current_device() if index is None else index)
+    own = torch.cuda.current_device()
+    if team().size > 1 and index not in (None, own):
+        raise InputError(f"device={name} is one GPU, and each process has its own: use device=cuda")
+    return torch.device("cuda", own if index is None else index)
 
 
 def map_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:

@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import torch
+from torch import Tensor
 
 from codebooklearn.core.errors import InputError
 
 Result = TypeVar("Result")
+Rows = TypeVar("Rows", Tensor, tuple[Tensor, Tensor])
 
 _BUDGET_VARIABLE = "CODEBOOKLEARN_CHUNK_MB"
 
@@ -19,6 +21,11 @@ def chunk_budget(device: torch.device) -> int:
     if not megabytes.isdecimal() or int(megabytes) == 0:
         raise InputError(f"{_BUDGET_VARIABLE} must be a whole number above 0, not {megabytes!r}")
     return int(megabytes) << 20
+
+
+def holding_budget(device: torch.device) -> int:
+    """Bytes of a stage's results that stay in memory. More go to disk."""
+    return 4 * chunk_budget(device)
 
 
 def map_chunks(
@@ -45,8 +52,15 @@ def map_chunks(
 
 
 def in_chunks(
-    work: Callable[[slice], torch.Tensor], n_rows: int, row_bytes: float, device: torch.device
-) -> torch.Tensor:
-    """The rows that `work` gives for each chunk, as one tensor."""
-    parts = list(map_chunks(work, n_rows, row_bytes, device))
-    return parts[0] if len(parts) == 1 else torch.cat(parts)
+    work: Callable[[slice], Rows], n_rows: int, row_bytes: float, device: torch.device
+) -> Rows:
+    """The rows that `work` gives for each chunk, joined."""
+    return joined(list(map_chunks(work, n_rows, row_bytes, device)))
+
+
+def joined(parts: list[Rows]) -> Rows:
+    if len(parts) == 1:
+        return parts[0]
+    if isinstance(parts[0], Tensor):
+        return torch.cat(parts)
+    return torch.cat([part[0] for part in parts]), torch.cat([part[1] for part in parts])

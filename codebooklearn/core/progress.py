@@ -1,9 +1,11 @@
 """Stages announce themselves here. The library is silent unless somebody listens."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
+from typing import TypeVar
 
+Part = TypeVar("Part", bound=Sized)
 Advance = Callable[[int], object]
 Listener = Callable[[str, int | None], AbstractContextManager[Advance]]
 
@@ -27,3 +29,10 @@ def stage(name: str, total: int | None = None) -> Iterator[Advance]:
     watched = listener(name, total) if listener else nullcontext(lambda steps: None)
     with watched as advance, listening(None):
         yield advance
+
+
+def counted(parts: Iterable[Part], advance: Advance) -> Iterator[Part]:
+    """The parts, each of which is as many steps as it is long."""
+    for part in parts:
+        advance(len(part))
+        yield part

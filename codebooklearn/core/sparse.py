@@ -1,13 +1,21 @@
 """Compressed sparse rows as three plain tensors, which the kernels of both devices can read."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from itertools import chain
+from typing import Self, TypeVar
 
+import numpy as np
 import scipy.sparse
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
+
+from codebooklearn.core.memory import map_chunks
+from codebooklearn.core.scratch import gathered
+
+Result = TypeVar("Result")
 
 
 def offsets_of(lengths: Tensor) -> Tensor:
@@ -76,10 +84,25 @@ class SparseRows:
             parts[0].n_columns,
         )
 
+    @classmethod
+    def gather(cls, parts: Iterable[Self]) -> Self:
+        """`stack` for a stream of parts, which may not all fit in memory."""
+        first = next(rest := iter(parts))
+        lengths, columns, values = gathered(
+            (part.lengths, part.columns, part.values) for part in chain([first], rest)
+        )
+        return cls(offsets_of(lengths), columns, values, first.n_columns)
+
+    def map_chunks(self, work: Callable[[Self], Result]) -> Iterator[Result]:
+        """Apply `work`, which may make a few copies of their entries, to some rows at a time."""
+        return map_chunks(
+            lambda rows: work(self[rows]), len(self), 64 * self.mean_length, self.device
+        )
+
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
-    def __getitem__(self, rows: slice | Tensor) -> Self:
+    def __getitem__(self, rows: slice | Tensor | NDArray[np.int64]) -> Self:
         if isinstance(rows, slice):
             start, stop, _ = rows.indices(len(self))
             if (start, stop) == (0, len(self)):
@@ -87,8 +110,9 @@ class SparseRows:
             offsets = self.offsets[start : stop + 1]
             entries = slice(int(offsets[0]), int(offsets[-1]))
             return self._holding(entries, offsets - offsets[0])
-        lengths = self.offsets[rows + 1] - self.offsets[rows]
-        return self._holding(expand_runs(self.offsets[rows], lengths)[1], offsets_of(lengths))
+        chosen = torch.as_tensor(rows, device=self.device)
+        lengths = self.offsets[chosen + 1] - self.offsets[chosen]
+        return self._holding(expand_runs(self.offsets[chosen], lengths)[1], offsets_of(lengths))
 
     @property
     def device(self) -> torch.device:

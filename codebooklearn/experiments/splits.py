@@ -9,7 +9,7 @@ from sklearn.metrics import balanced_accuracy_score
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import SVC
 
-from codebooklearn.bags import Bags
+from codebooklearn.bags import Bags, Chunk
 from codebooklearn.codebooks.base import Codebook
 from codebooklearn.codebooks.kmeans import KMeansCodebook
 from codebooklearn.core.arrays import as_numpy
@@ -50,12 +50,12 @@ def encode_each(
 ) -> list[SparseRows]:
     """The histograms of several encoders, from one search for the words."""
     encoders = [setup.make(encoder).set_params(codebook=book).fit(bags) for encoder in encoders]
-    parts = []
-    for chunk in bags.chunks(resolve_device(setup.device)):
-        words = book.assign(chunk.descriptors, max(encoder.n_assignments for encoder in encoders))
-        parts.append(
-            [encoder.pyramids(chunk, words[:, : encoder.n_assignments]) for encoder in encoders]
-        )
+
+    def encode(chunk: Chunk) -> list[SparseRows]:
+        words = book.assign_softly(chunk.descriptors, max(each.n_assignments for each in encoders))
+        return [encoder.pyramids(chunk, words[:, : encoder.n_assignments]) for encoder in encoders]
+
+    parts = bags.map_chunks(encode, resolve_device(setup.device))
     return [SparseRows.stack(column) for column in zip(*parts, strict=True)]
 
 

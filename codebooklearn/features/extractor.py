@@ -17,15 +17,14 @@ from codebooklearn.core.checks import check_integer
 from codebooklearn.core.devices import map_threads
 from codebooklearn.core.errors import InputError, UnreadableImageError
 from codebooklearn.core.estimator import Estimator
-from codebooklearn.core.memory import chunk_budget
+from codebooklearn.core.memory import chunk_budget, holding_budget
 from codebooklearn.core.progress import stage
+from codebooklearn.core.team import map_blocks
 from codebooklearn.data.images import ImageLike, read_scaled
 from codebooklearn.features.store import BagStore, content_key
 
 Images = Iterable[ImageLike]
 Folder = str | os.PathLike[str]
-
-_CHUNKS_HELD = 4
 
 
 class Extractor(Estimator, ABC):
@@ -61,7 +60,7 @@ class Extractor(Estimator, ABC):
         `Bags.problems`.
         """
         images = as_image_list(images)
-        room = _CHUNKS_HELD * chunk_budget(self._device)
+        room = holding_budget(self._device)
         scratch = None
         bags = []
         with stage("features", len(images)) as advance:
@@ -113,7 +112,13 @@ class Extractor(Estimator, ABC):
                 nothing = torch.empty((0, 4), device=device)
                 return Bag(nothing, nothing, (1, 1), problem=str(error))
 
-        return map_threads(extract, images)
+        for bag in map_blocks(lambda block: map_threads(extract, images[block]), len(images)):
+            if isinstance(bag, StoredBag) and not bag.path.exists():
+                raise InputError(
+                    f"{bag.path.parent} lacks descriptors that were just put there: on several "
+                    "machines, output= and cache= must be folders that they all share"
+                )
+            yield bag
 
     def _bag_of(self, image: ImageLike, device: torch.device) -> Bag:
         pixels, (height, width) = read_scaled(image, self.max_side)

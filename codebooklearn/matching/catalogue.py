@@ -11,9 +11,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from codebooklearn.core.devices import CPU
 from codebooklearn.core.errors import InputError
+from codebooklearn.core.memory import holding_budget
 from codebooklearn.matching.postings import Postings
 from codebooklearn.matching.segment import Id, Segment, ids_of, keys_of
+from codebooklearn.storage import mapped_from_disk
 from codebooklearn.weights.learning import idf
 
 Places = NDArray[np.int64]
@@ -102,6 +105,9 @@ class Catalogue:
         if not len(photos):
             return self
         segment = Segment.build(photos, keys_of(ids), per_descriptor)
+        n_bytes = sum(each.nbytes for each in (*self.segments, segment))
+        if n_bytes > holding_budget(CPU) and photos.codes.is_cpu and not _is_small(segment):
+            segment = mapped_from_disk(segment)
         frequencies = self.frequencies + self._frequencies_in(photos, may_repeat=per_descriptor)
         return type(self)((*self.segments, segment), self.removed, frequencies)
 
@@ -113,12 +119,9 @@ class Catalogue:
 
     def tidied(self) -> Self:
         """With the latest segments merged if they are many and small, which takes bounded time."""
-        is_small = [len(segment.lists.codes) < _SMALL for segment in self.segments[-_MERGE_RUN:]]
-        return (
-            self.merged_from(len(self.segments) - _MERGE_RUN)
-            if sum(is_small) == _MERGE_RUN
-            else self
-        )
+        if sum(map(_is_small, self.segments[-_MERGE_RUN:])) < _MERGE_RUN:
+            return self
+        return self.merged_from(len(self.segments) - _MERGE_RUN)
 
     def merged_from(self, first: int) -> Self:
         """With the segments from this one on rebuilt, and their removed photos gone for good."""
@@ -136,6 +139,10 @@ class Catalogue:
     def _frequencies_in(self, photos: Postings, may_repeat: bool) -> Any:
         entries = photos.word_counts() if may_repeat else photos.entries
         return torch.bincount(entries.columns, minlength=len(self.frequencies)).int()
+
+
+def _is_small(segment: Segment) -> bool:
+    return len(segment.lists.codes) < _SMALL
 
 
 def check_distinct(ids: Sequence[Id]) -> None:

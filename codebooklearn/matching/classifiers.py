@@ -17,7 +17,9 @@ from codebooklearn.core.estimator import HistogramEstimator
 from codebooklearn.core.memory import in_chunks, map_chunks
 from codebooklearn.core.ranking import largest
 from codebooklearn.core.sparse import SparseRows
+from codebooklearn.core.team import in_shares
 from codebooklearn.kernels.intersection import intersection
+from codebooklearn.weights.sampling import USUAL_LANDMARKS, landmarks
 
 _HUBNESS_NEIGHBOURS = 15
 
@@ -25,6 +27,8 @@ _HUBNESS_NEIGHBOURS = 15
 class IntersectionClassifier(ClassifierMixin, HistogramEstimator, ABC):  # type: ignore[misc]
     """Scores classes from a histogram's similarities to the `references_` kept from training."""
 
+    n_landmarks: int
+    random_state: Seed
     references_: SparseRows
     classes_: NDArray[Any]
 
@@ -61,18 +65,13 @@ class IntersectionClassifier(ClassifierMixin, HistogramEstimator, ABC):  # type:
         return float(np.average(as_numpy(self.predict(X)) == as_numpy(y).reshape(-1)))
 
     def _class_scores(self, X: Array) -> Tensor:
-        return self._over_similarities(self._new_histograms(X), lambda block, _: self._score(block))
-
-    def _over_similarities(
-        self, histograms: SparseRows, reduce: Callable[[Tensor, slice], Tensor]
-    ) -> Tensor:
+        histograms = self._new_histograms(X)
         references = self.references_.to(histograms.device)
-        return in_chunks(
-            lambda rows: reduce(intersection(histograms[rows], references), rows),
-            len(histograms),
-            32 * len(references),
-            histograms.device,
-        )
+        return _over_similarities(histograms, references, lambda block, _: self._score(block))
+
+    def _landmarks(self, labels: Tensor) -> Tensor:
+        n, rng = check_integer("n_landmarks", self.n_landmarks), as_generator(self.random_state)
+        return torch.as_tensor(landmarks(as_numpy(labels), n, rng), device=labels.device)
 
 
 class IntersectionKNN(IntersectionClassifier):
@@ -86,6 +85,8 @@ class IntersectionKNN(IntersectionClassifier):
         precision at that rank. Or "votes", one each, with ties going to the nearest.
     hubness : the share of a training photo's mean similarity to its own neighbours that is taken
         off its scores, so that photos which resemble everything stop winning.
+    n_landmarks : with more training rows than this, those own neighbours are sought among this many
+        of them, so that fitting takes linear time. All rows still vote.
 
     >>> IntersectionKNN(1).fit([[3, 0], [0, 3]], ["a", "b"]).predict([[2, 1]]).tolist()
     ['a']
@@ -97,12 +98,16 @@ class IntersectionKNN(IntersectionClassifier):
         *,
         voting: str = "rank",
         hubness: float = 0.6,
+        n_landmarks: int = USUAL_LANDMARKS,
         device: str = "auto",
+        random_state: Seed = 0,
     ) -> None:
         self.n_neighbors = n_neighbors
         self.voting = voting
         self.hubness = hubness
+        self.n_landmarks = n_landmarks
         self.device = device
+        self.random_state = random_state
 
     def _learn(self, histograms: SparseRows, labels: Tensor, n_classes: int) -> None:
         check_choice("voting", self.voting, ["rank", "votes"])
@@ -110,14 +115,9 @@ class IntersectionKNN(IntersectionClassifier):
         usual_class = int(torch.bincount(labels).sort().values[n_classes // 2])
         self.n_neighbors_ = min(check_integer("n_neighbors", self.n_neighbors), usual_class)
         self.references_, self.labels_ = histograms, labels
-
-        def popularity(similarities: Tensor, rows: slice) -> Tensor:
-            similarities.diagonal(rows.start).fill_(0)
-            return similarities.topk(min(_HUBNESS_NEIGHBOURS, len(labels) - 1)).values.mean(1)
-
         self.penalties_ = histograms.values.new_zeros(len(labels))
         if hubness:
-            self.penalties_ = hubness * self._over_similarities(histograms, popularity)
+            self.penalties_ = hubness * _popularity(histograms, self._landmarks(labels))
 
     def _score(self, similarities: Tensor) -> Tensor:
         device, k = similarities.device, self.n_neighbors_
@@ -146,7 +146,7 @@ class IntersectionRidge(IntersectionClassifier):
         self,
         alpha: float = 0.1,
         *,
-        n_landmarks: int = 5000,
+        n_landmarks: int = USUAL_LANDMARKS,
         device: str = "auto",
         random_state: Seed = 0,
     ) -> None:
@@ -165,7 +165,7 @@ class IntersectionRidge(IntersectionClassifier):
         ridge = check_positive("alpha", self.alpha)
         if len(histograms) <= check_integer("n_landmarks", self.n_landmarks):
             references = histograms
-            system = intersection(histograms, histograms).double().div_(scale).add_(1)
+            system = _similarities(histograms, histograms).double().div_(scale).add_(1)
             system.diagonal().add_(ridge)
         else:
             references = histograms[self._landmarks(targets.argmax(1))]
@@ -175,36 +175,55 @@ class IntersectionRidge(IntersectionClassifier):
         self.coefficients_, self.intercepts_ = coefficients / scale, coefficients.sum(0)
         return self
 
-    def _landmarks(self, labels: Tensor) -> Tensor:
-        """Random rows, taken from each class in turn so that rare ones are kept."""
-        shuffled = as_generator(self.random_state).permutation(len(labels))
-        classes = as_numpy(labels)[shuffled]
-        by_class = np.argsort(classes, kind="stable")
-        turn = np.arange(len(classes)) - np.searchsorted(classes[by_class], classes[by_class])
-        chosen = shuffled[by_class[np.argsort(turn, kind="stable")[: self.n_landmarks]]]
-        return torch.as_tensor(np.sort(chosen), device=labels.device)
-
     def _score(self, similarities: Tensor) -> Tensor:
         device = similarities.device
         return similarities.double() @ self.coefficients_.to(device) + self.intercepts_.to(device)
 
 
+def _over_similarities(
+    histograms: SparseRows, references: SparseRows, reduce: Callable[[Tensor, slice], Tensor]
+) -> Tensor:
+    """What `reduce` makes of each block of rows of the similarity matrix."""
+    return in_chunks(
+        lambda rows: reduce(_similarities(histograms[rows], references), rows),
+        len(histograms),
+        32 * len(references),
+        histograms.device,
+    )
+
+
+def _similarities(histograms: SparseRows, references: SparseRows) -> Tensor:
+    return in_shares(lambda rows: intersection(histograms[rows], references), len(histograms))
+
+
+def _popularity(histograms: SparseRows, among: Tensor) -> Tensor:
+    """Each row's mean similarity to its nearest others among these rows."""
+    k = max(1, min(_HUBNESS_NEIGHBOURS, len(among) - 1))
+
+    def mean_of_nearest(similarities: Tensor, rows: slice) -> Tensor:
+        is_itself = torch.arange(rows.start, rows.stop, device=among.device)[:, None] == among
+        return similarities.masked_fill_(is_itself, 0).topk(k).values.mean(1)
+
+    others = histograms if len(among) == len(histograms) else histograms[among]
+    return _over_similarities(histograms, others, mean_of_nearest)
+
+
 def _normal_equations(
-    histograms: SparseRows, landmarks: SparseRows, targets: Tensor, scale: float, ridge: float
+    histograms: SparseRows, references: SparseRows, targets: Tensor, scale: float, ridge: float
 ) -> tuple[Tensor, Tensor]:
     """(KₙₘᵀKₙₘ + ridge Kₘₘ) and KₙₘᵀY, for n rows and m landmarks."""
 
     def kernel(rows: SparseRows) -> Tensor:
-        return intersection(rows, landmarks).double().div_(scale).add_(1)
+        return _similarities(rows, references).double().div_(scale).add_(1)
 
-    system = kernel(landmarks).mul_(ridge)
+    system = kernel(references).mul_(ridge)
     system.diagonal().add_(1e-4)  # repeated photos make Kₘₘ singular
-    right_side = targets.new_zeros(len(landmarks), targets.shape[1])
+    right_side = targets.new_zeros(len(references), targets.shape[1])
     blocks = map_chunks(
         lambda rows: (kernel(histograms[rows]), targets[rows]),
         len(histograms),
-        16 * len(landmarks),
-        landmarks.device,
+        16 * len(references),
+        references.device,
     )
     for block, block_targets in blocks:
         system.addmm_(block.T, block)

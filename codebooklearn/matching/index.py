@@ -15,16 +15,14 @@ from codebooklearn.core.arrays import Array, Seed, as_generator, as_histograms, 
 from codebooklearn.core.checks import check_choice, check_integer, check_one_each
 from codebooklearn.core.errors import InputError
 from codebooklearn.core.estimator import Estimator
-from codebooklearn.core.memory import in_chunks, map_chunks
-from codebooklearn.core.progress import stage
+from codebooklearn.core.memory import holding_budget, in_chunks, map_chunks
+from codebooklearn.core.progress import counted, stage
 from codebooklearn.core.sparse import SparseRows
 from codebooklearn.matching.catalogue import Catalogue, Places
 from codebooklearn.matching.hamming import Signer
 from codebooklearn.matching.postings import Postings
 from codebooklearn.matching.segment import Id, as_ids
 from codebooklearn.matching.similarity import as_weights
-
-_ENTRIES_PER_BATCH = 2**25
 
 
 @dataclass(frozen=True)
@@ -225,30 +223,28 @@ class InvertedIndex(Estimator):
             raise InputError(
                 "an index takes histograms or, if it was given a fitted codebook, Bags"
             )
-        if bags is not None:
-            if self.__sklearn_is_fitted__() and self._vocabulary() != self.vocabulary_:
+        given = as_histograms(X, self._device) if bags is None else bags
+        if self.__sklearn_is_fitted__():
+            self._check_like_the_indexed(given)
+        return given
+
+    def _check_like_the_indexed(self, given: Bags | SparseRows) -> None:
+        if isinstance(given, SparseRows):
+            if given.n_columns != (n_words := len(self.catalogue_.frequencies)):
                 raise InputError(
-                    "the codebook has changed since photos were indexed with its words: "
-                    "start a new index"
+                    f"these histograms have {given.n_columns} words and the index has {n_words}: "
+                    "encode them with the index's own vocabulary"
                 )
-            if (
-                self.__sklearn_is_fitted__()
-                and len({bags.frame_width, self.frame_width_} - {None}) > 1
-            ):
-                raise InputError(
-                    f"the index has positions of {self.frame_width_} columns and these bags "
-                    f"{bags.frame_width}: give the same"
-                )
-            return bags
-        histograms = as_histograms(X, self._device)
-        if self.__sklearn_is_fitted__() and histograms.n_columns != len(
-            self.catalogue_.frequencies
-        ):
+        elif self._vocabulary() != self.vocabulary_:
             raise InputError(
-                f"these histograms have {histograms.n_columns} words and the index has "
-                f"{len(self.catalogue_.frequencies)}: encode them with the index's own vocabulary"
+                "the codebook has changed since photos were indexed with its words: "
+                "start a new index"
             )
-        return histograms
+        elif len({given.frame_width, self.frame_width_} - {None}) > 1:
+            raise InputError(
+                f"the index has positions of {self.frame_width_} columns and these bags "
+                f"{given.frame_width}: give the same"
+            )
 
     def _start(self, given: Bags | SparseRows) -> Catalogue:
         """Fix what the stored entries depend on, so that later settings cannot disagree with it."""
@@ -257,11 +253,8 @@ class InvertedIndex(Estimator):
         else:
             assert self.codebook is not None
             self.codebook._check_fitted()
-            n_words, width, n_bits = (
-                self.codebook.n_words_,
-                self.codebook.n_features_in_,
-                self.n_bits,
-            )
+            n_words, width = self.codebook.n_words_, self.codebook.n_features_in_
+            n_bits = self.n_bits
         self.frame_width_ = given.frame_width if isinstance(given, Bags) else None
         self.score_, self.vocabulary_ = self.score, self._vocabulary()
         self.signer_ = Signer.draw(width, n_bits, as_generator(self.random_state), self._device)
@@ -272,19 +265,21 @@ class InvertedIndex(Estimator):
         return None if self.codebook is None else self.codebook.vocabulary_.fingerprint
 
     def _batches(self, given: Bags | SparseRows) -> Iterator[Postings]:
+        """The photos of each new segment, which is built in memory."""
+        room = holding_budget(self._device)
         if isinstance(given, SparseRows):
-            size = int(_ENTRIES_PER_BATCH // max(given.mean_length, 1)) + 1
+            size = int(room / 16 // max(given.mean_length, 1)) + 1
             for start in range(0, len(given), size):
                 yield self._normalised(Postings.plain(given[start : start + size])).postings
             return
         held: list[Postings] = []
+        parts = given.map_chunks(lambda chunk: self._quantised(chunk, 1).postings, self._device)
         with stage("indexing", len(given)) as advance:
-            for chunk in given.chunks(self._device):
-                if sum(len(part.codes) for part in held) > _ENTRIES_PER_BATCH // 4:
+            for part in counted(parts, advance):
+                if 2 * sum(each.nbytes for each in held) > room:
                     yield Postings.stack(held)
                     held = []
-                held.append(self._quantised(chunk, 1).postings)
-                advance(len(chunk))
+                held.append(part)
         yield Postings.stack(held)
 
     def _quantised(self, chunk: Chunk, n_assignments: int) -> Queries:

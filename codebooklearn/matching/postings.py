@@ -40,6 +40,11 @@ class Postings:
     def __len__(self) -> int:
         return len(self.entries)
 
+    @property
+    def nbytes(self) -> int:
+        parts = (self.entries.columns, self.entries.values, self.codes, self.frames)
+        return sum(part.nbytes for part in parts)
+
     def __getitem__(self, rows: slice | Tensor) -> Self:
         offsets = self.entries.offsets
         if isinstance(rows, slice):

@@ -54,6 +54,10 @@ class Segment:
         return len(self.ids)
 
     @property
+    def nbytes(self) -> int:
+        return self.lists.nbytes + (0 if self.photos is None else self.photos.nbytes)
+
+    @property
     def keys(self) -> NDArray[np.bytes_]:
         return self.ids.view(f"S{self.ids.shape[1]}")[:, 0]
 

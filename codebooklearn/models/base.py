@@ -1,6 +1,6 @@
 """What the three models share: photos become bags, and parts follow the model's device and seed."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar, TypeVar
 
 from sklearn.base import clone
@@ -10,9 +10,11 @@ from codebooklearn.codebooks.base import Codebook
 from codebooklearn.core.arrays import Seed
 from codebooklearn.core.errors import InputError
 from codebooklearn.core.estimator import Estimator
+from codebooklearn.core.team import map_blocks
 from codebooklearn.features.extractor import Extractor, Folder, Images, as_image_list
 
 Part = TypeVar("Part", bound=Estimator)
+Result = TypeVar("Result")
 Photos = Images | Bags
 
 
@@ -78,19 +80,31 @@ class ImageModel(Estimator):
             codebook.set_params(n_words=max(1, min(n_words, int(bags.counts.sum()) // 4)))
         return codebook.fit(bags, labels)
 
-    def _stream(self, photos: list[Any] | Bags, problems: dict[int, str]) -> Iterator[Bags]:
-        """The bags of new photos, a few at a time. Skipped photos are added to `problems`."""
-        self._check_fitted()
-        batches: Iterable[Bags] = (
-            [photos]
-            if isinstance(photos, Bags)
-            else self._extractor.stream(photos, skip_unreadable=self.skip_unreadable)
-        )
-        first = 0
-        for bags in batches:
-            problems.update({first + photo: problem for photo, problem in bags.problems.items()})
-            first += len(bags)
-            yield bags
+    def _map_batches(
+        self,
+        work: Callable[[Bags, int], Iterable[Result]],
+        photos: list[Any] | Bags,
+        problems: dict[int, str],
+    ) -> Iterator[Result]:
+        """All that `work` yields for the bags of a few new photos and the place of the first.
+
+        Descriptors stay in the process that made them. Skipped photos are added to `problems`.
+        """
+
+        def results_of(block: slice) -> Iterator[tuple[Result, dict[int, str]]]:
+            first, own = block.start, photos[block]
+            for bags in (
+                [own]
+                if isinstance(own, Bags)
+                else self._extractor.stream(own, skip_unreadable=self.skip_unreadable)
+            ):
+                skipped = {first + photo: problem for photo, problem in bags.problems.items()}
+                yield from ((result, skipped) for result in work(bags, first))
+                first += len(bags)
+
+        for result, skipped in map_blocks(results_of, len(photos)):
+            problems.update(skipped)
+            yield result
 
 
 def as_photos(given: Photos) -> list[Any] | Bags:

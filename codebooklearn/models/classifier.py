@@ -13,7 +13,7 @@ from codebooklearn.core.arrays import Array, Seed, as_classes, as_generator, as_
 from codebooklearn.core.checks import check_choice, check_integer, check_one_each
 from codebooklearn.core.errors import InputError
 from codebooklearn.core.estimator import Estimator
-from codebooklearn.core.progress import stage
+from codebooklearn.core.progress import counted, stage
 from codebooklearn.core.sparse import SparseRows
 from codebooklearn.encoding import BagOfWords
 from codebooklearn.features.dense import DenseSIFT
@@ -124,17 +124,13 @@ class ImageClassifier(ClassifierMixin, ImageModel):  # type: ignore[misc]
 
         training = bags[readable]
         encoder = self.encoder(self._fit_codebook(training, classes[numbers], 2000)).fit(training)
-        histograms = encoder.encode([training], len(training))
+        histograms = encoder.encode(training)
         held_out, self.held_out_scores_ = self.fit_matching(
             histograms, numbers, encoder.codebook_.n_words_
         )
         self.held_out_ = readable[held_out]
-        self.features_, self.encoder_, self.classes_, self.skipped_ = (
-            features,
-            encoder,
-            classes,
-            bags.problems,
-        )
+        self.features_, self.encoder_ = features, encoder
+        self.classes_, self.skipped_ = classes, bags.problems
         return self
 
     def classify(self, images: Photos) -> Predictions:
@@ -142,7 +138,9 @@ class ImageClassifier(ClassifierMixin, ImageModel):  # type: ignore[misc]
         self._check_fitted()
         photos = as_photos(images)
         problems: dict[int, str] = {}
-        histograms = self.encoder_.encode(self._stream(photos, problems), len(photos))
+        parts = self._map_batches(lambda bags, _: [self.encoder_.encode(bags)], photos, problems)
+        with stage("encoding", len(photos)) as advance:
+            histograms = SparseRows.gather(counted(parts, advance))
         with stage("matching"):
             scores = as_numpy(
                 self.classifier_.class_scores(self.weights_.transform(histograms)).double()
@@ -190,10 +188,8 @@ class ImageClassifier(ClassifierMixin, ImageModel):  # type: ignore[misc]
         weights = weightings[chosen[0]].fit(histograms, labels)
         with stage("classifier"):
             self.classifier_ = rules[chosen[1]].fit(weights.transform(histograms), labels)
-        self.weights_, self.learnt_weights_ = (
-            weights,
-            (comparison.weights | {chosen[0]: weights}).get("learnt"),
-        )
+        self.weights_ = weights
+        self.learnt_weights_ = (comparison.weights | {chosen[0]: weights}).get("learnt")
         self.validation_ = [
             {
                 "weights": pair[0],

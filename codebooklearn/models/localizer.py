@@ -87,9 +87,7 @@ class TagLocalizer(ImageModel):
         """`tags` gives each image a list of strings, or a map from them to boxes or masks."""
         self.check_settings()
         photos, rng = as_photos(images), as_generator(self.random_state)
-        table = Tags.read(tags, len(photos))
-        if not table.names:
-            raise InputError("no photo has a tag: give some of them at least one")
+        table = Tags.read(tags, len(photos)).required()
         features, bags = self._training_bags(photos)
         codebook = self._fit_codebook(bags, tags, min(1000, int(bags.counts.sum()) // 200))
 
@@ -188,21 +186,15 @@ class TagLocalizer(ImageModel):
         self.affinity_ = affinity / affinity.mean().clamp(min=1e-12) if is_printed else affinity
         self.senses_ = supervisor.senses
 
-        zones = _zones(patches.frames[:, :2] / patches.sizes[patches.owners].flip(1))[
-            candidates.rows
-        ]
+        zones = _zones(patches.frames[:, :2] / patches.sizes[patches.owners].flip(1))
         shape = (_ROWS * _RINGS, len(tags.names))
-        counts = (
-            SparseRows.from_entries(zones, candidates.columns, shape, labels).dense() + _ZONE_PRIOR
-        )
+        seen = SparseRows.from_entries(zones[candidates.rows], candidates.columns, shape, labels)
+        counts = seen.dense() + _ZONE_PRIOR
         self.zone_affinity_ = counts / counts.sum(0) / (counts.sum(1, keepdim=True) / counts.sum())
 
     def _histograms(self, bags: Bags, codebook: Codebook) -> SparseRows:
-        return (
-            BagOfWords(codebook, levels=0, power=0.5, device=self.device)
-            .fit(bags)
-            .encode([bags], len(bags))
-        )
+        encoder = BagOfWords(codebook, levels=0, power=0.5, device=self.device)
+        return encoder.fit(bags).encode(bags)
 
     def _locate_one(self, image: ImageLike | Bag, tag: str, among: Sequence[str] | None) -> Located:
         self.tag_numbers([tag])
@@ -219,15 +211,10 @@ class TagLocalizer(ImageModel):
     def _affinities(self, bag: Bag, tags: list[int]) -> Tensor:
         """Patches x tags."""
         device = self._device
-        words = self.codebook_.assign(
-            bag.descriptors.to(device), min(_WORDS_PER_PATCH, self.codebook_.n_words_)
-        )
-        words = torch.where(words >= 0, words, words[:, :1])  # a narrow beam can find too few
+        words = self.codebook_.assign_softly(bag.descriptors.to(device), _WORDS_PER_PATCH)
         looks = self.affinity_.to(device)[:, tags][words].mean(1)
-        return (
-            looks
-            * self.zone_affinity_.to(device)[:, tags][_zones(_places(bag, device))] ** self.layout
-        )
+        places = self.zone_affinity_.to(device)[:, tags][_zones(_places(bag, device))]
+        return looks * places**self.layout
 
     def _shares(self, bag: Bag, tags: list[int]) -> Tensor:
         """Each tag's share of each patch. The background takes the rest, most at the edge."""

@@ -1,7 +1,7 @@
 """A collection of photos in, a search by photo out."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from codebooklearn.bags import Bags, draw_rows
-from codebooklearn.codebooks.base import Codebook
+from codebooklearn.codebooks.base import Codebook, usual_size
 from codebooklearn.codebooks.graph import GraphCodebook
 from codebooklearn.core.arrays import Array, Seed, as_generator
 from codebooklearn.core.checks import check_choice, check_integer, check_one_each
@@ -25,6 +25,7 @@ from codebooklearn.matching.segment import Id, as_ids
 from codebooklearn.models.base import ImageModel, Photos, as_photos
 
 _OBJECT_GAIN = 3
+_Answer = tuple[list[Id], list[float], list[NDArray[np.float32]]]
 
 
 @dataclass(frozen=True)
@@ -117,8 +118,7 @@ class ImageSearch(ImageModel):
         if tags is not None:
             check_one_each("lists of tags", tags, len(photos))
         features, bags = self._training_bags(photos)
-        n_descriptors = int(bags.counts.sum())
-        index = self._new_index(self._fit_codebook(bags, tags, min(n_descriptors // 64, 2**16)))
+        index = self._new_index(self._fit_codebook(bags, tags, usual_size(int(bags.counts.sum()))))
         self._index(index, bags, names)
         self.features_, self.index_, self.n_added_ = features, index, len(bags)
         self.objects_: dict[str, dict[str, Any]] = {}
@@ -154,11 +154,8 @@ class ImageSearch(ImageModel):
         The `negatives` are by default 500 of the other photos.
         """
         self._check_fitted()
-        catalogue, examples, rng = (
-            self.index_.catalogue_,
-            as_ids(ids),
-            as_generator(self.random_state),
-        )
+        catalogue, examples = self.index_.catalogue_, as_ids(ids)
+        rng = as_generator(self.random_state)
         if negatives is None:
             positives = catalogue.locate(examples)
             others = np.setdiff1d(catalogue.places, positives)
@@ -202,22 +199,25 @@ class ImageSearch(ImageModel):
             check_one_each("boxes", boxes, len(photos))
         weights, examples = self._known(object)
         excluded, hits = exclusions(exclude, len(photos)), VerifiedHits()
+
+        def answer(bags: Bags, query: int) -> Iterator[_Answer]:
+            wanted = bags if boxes is None else _cropped(bags, boxes[query:])
+            for queries in self.index_.queries(wanted):
+                for row, scores in enumerate(self.index_.scores(queries, weights)):
+                    postings = queries.postings[row : row + 1]
+                    ranking = Reranking(self.index_, postings, weights, excluded[query], scores)
+                    self._improve(ranking, examples if use_examples else [])
+                    yield self._answer(ranking, k)
+                    query += 1
+
         with stage("search", len(photos)) as advance:
-            for bags in self._stream(photos, hits.problems):
-                if boxes is not None:
-                    bags = _cropped(bags, boxes[len(hits.ids) :])
-                for queries in self.index_.queries(bags):
-                    for row, scores in enumerate(self.index_.scores(queries, weights)):
-                        ranking = Reranking(
-                            self.index_,
-                            queries.postings[row : row + 1],
-                            weights,
-                            excluded[len(hits.ids)],
-                            scores,
-                        )
-                        self._improve(ranking, examples if use_examples else [])
-                        self._record(ranking, k, hits)
-                        advance(1)
+            for ids, scores, matches in self._map_batches(answer, photos, hits.problems):
+                hits.ids.append(ids)
+                hits.scores.append(scores)
+                hits.matches.append(matches)
+                hits.inliers.append([len(points) for points in matches])
+                hits.is_match.append([len(points) >= self.min_inliers for points in matches])
+                advance(1)
         return hits
 
     def _improve(self, ranking: Reranking, examples: list[Id]) -> None:
@@ -231,23 +231,17 @@ class ImageSearch(ImageModel):
             if self.expand and ranking.expand(self.min_inliers):
                 ranking.verify(self.verify)
 
-    def _record(self, ranking: Reranking, k: int, hits: VerifiedHits) -> None:
+    def _answer(self, ranking: Reranking, k: int) -> _Answer:
         places, scores = ranking.best(k)
         matches = [ranking.matches.get(place, np.empty((0, 4), np.float32)) for place in places]
-        hits.ids.append(self.index_.catalogue_.ids_at(places))
-        hits.scores.append(scores.tolist())
-        hits.matches.append(matches)
-        hits.inliers.append([len(points) for points in matches])
-        hits.is_match.append([len(points) >= self.min_inliers for points in matches])
+        return self.index_.catalogue_.ids_at(places), scores.tolist(), matches
 
     def _known(self, name: str | None) -> tuple[Array, list[Id]]:
         """An object's weights, as a boost to idf, since alone they would ignore most of a query."""
         if name is None:
             return None, []
-        known, catalogue = (
-            self.objects_[check_choice("object", name, self.objects_)],
-            self.index_.catalogue_,
-        )
+        known = self.objects_[check_choice("object", name, self.objects_)]
+        catalogue = self.index_.catalogue_
         boost = np.ones(len(catalogue.frequencies))
         if len(known["words"]):
             boost[known["words"]] += _OBJECT_GAIN * known["weights"] / known["weights"].mean()

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from sklearn.base import clone
 
@@ -14,7 +13,7 @@ from codebooklearn.core.progress import stage
 from codebooklearn.core.sparse import SparseRows
 from codebooklearn.matching.classifiers import IntersectionClassifier
 from codebooklearn.weights.learning import WordWeights
-from codebooklearn.weights.sampling import Integers
+from codebooklearn.weights.sampling import USUAL_LANDMARKS, Integers, landmarks
 
 _ENOUGH_HELD_OUT = 1500
 
@@ -42,23 +41,18 @@ def compare(
     scores: dict[tuple[str, str], list[Any]] = {
         (name, rule): [] for rule in rules for name in weightings
     }
-    fitted = {}
+    fitted, most_kept = {}, max(USUAL_LANDMARKS, 2 * (int(labels.max()) + 1))
     with stage("validation", len(folds) * len(weightings)) as advance:
         for held_out in folds:
             kept = np.setdiff1d(np.arange(len(labels)), held_out)
-            parts = [
-                histograms[torch.as_tensor(rows, device=histograms.device)]
-                for rows in (kept, held_out)
-            ]
+            kept = kept[landmarks(labels[kept], most_kept, rng, least=2)]
+            parts = histograms[kept], histograms[held_out]
             for name, weighting in weightings.items():
                 fitted[name] = clone(weighting).fit(parts[0], labels[kept])
                 training, testing = map(fitted[name].transform, parts)
                 for rule, classifier in rules.items():
-                    scores[name, rule].append(
-                        as_numpy(
-                            clone(classifier).fit(training, labels[kept]).class_scores(testing)
-                        )
-                    )
+                    trained = clone(classifier).fit(training, labels[kept])
+                    scores[name, rule].append(as_numpy(trained.class_scores(testing)))
                 advance(1)
     return Comparison(
         np.concatenate(folds),
@@ -74,5 +68,6 @@ def _stratified_folds(labels: Integers, n_folds: int, rng: np.random.Generator) 
     """
     shuffled = rng.permutation(np.flatnonzero(np.bincount(labels)[labels] >= 3))
     dealt = shuffled[np.argsort(labels[shuffled], kind="stable")]
+    n_folds = max(n_folds, len(dealt) // _ENOUGH_HELD_OUT)
     folds = [dealt[fold::n_folds] for fold in range(min(n_folds, len(dealt)))]
     return folds[: -(-_ENOUGH_HELD_OUT // len(folds[0]))] if folds else []

@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from codebooklearn.core.arrays import Array, Seed, as_numpy, like
-from codebooklearn.core.errors import InputError
 from codebooklearn.core.estimator import HistogramEstimator
 from codebooklearn.matching.classifiers import IntersectionRidge
 from codebooklearn.supervision.tags import Tags
+from codebooklearn.weights.sampling import USUAL_LANDMARKS
 
 
 class TagEmbedding(TransformerMixin, HistogramEstimator):  # type: ignore[misc]
@@ -30,7 +30,7 @@ class TagEmbedding(TransformerMixin, HistogramEstimator):  # type: ignore[misc]
         self,
         alpha: float = 1.0,
         *,
-        n_landmarks: int = 5000,
+        n_landmarks: int = USUAL_LANDMARKS,
         device: str = "auto",
         random_state: Seed = 0,
     ) -> None:
@@ -42,9 +42,7 @@ class TagEmbedding(TransformerMixin, HistogramEstimator):  # type: ignore[misc]
     def fit(self, X: Array, y: Sequence[Any]) -> Self:
         """`y` gives each row a list of tags."""
         histograms = self._training_histograms(X)
-        tags = Tags.read(y, len(histograms))
-        if not tags.names:
-            raise InputError("no photo has a tag: give some of them at least one")
+        tags = Tags.read(y, len(histograms)).required()
         indicators = tags.indicators(self._device).double()
         self.ridge_ = IntersectionRidge(**self.get_params()).fit_targets(
             histograms, indicators - indicators.mean(0)

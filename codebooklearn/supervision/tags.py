@@ -51,6 +51,11 @@ class Tags:
             [str(photo) for photo in range(n_photos)], [{photo: None} for photo in range(n_photos)]
         )
 
+    def required(self) -> Self:
+        if not self.names:
+            raise InputError("no photo has a tag: give some of them at least one")
+        return self
+
     def indicators(self, device: torch.device) -> Tensor:
         """Photos x tags: whether the photo has the tag."""
         has_tag = np.zeros((len(self.of_photos), len(self.names)), bool)

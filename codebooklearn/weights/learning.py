@@ -1,6 +1,7 @@
 """Estimators that give each word a weight."""
 
 from collections.abc import Callable, Iterator
+from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -20,7 +21,14 @@ from codebooklearn.kernels.matvec import matvec
 from codebooklearn.kernels.triplets import triplets as triplet_vectors
 from codebooklearn.weights.problem import TripletProblem, squared_norms
 from codebooklearn.weights.pyramid import count_words, weigh
-from codebooklearn.weights.sampling import Integers, as_triplets, local_triplets, random_triplets
+from codebooklearn.weights.sampling import (
+    USUAL_LANDMARKS,
+    Integers,
+    as_triplets,
+    landmarks,
+    local_triplets,
+    random_triplets,
+)
 from codebooklearn.weights.solve import SOLVERS, Solution, solve
 
 _TRIPLETS_PER_PHOTO, _FEWEST_TRIPLETS, _MOST_TRIPLETS = 40, 2000, 60_000
@@ -69,9 +77,13 @@ class IdfWeights(EqualWeights):
     def fit(self, X: Array, y: object = None) -> Self:
         histograms = self._training_histograms(X)
         n_words = count_words(histograms, self.n_words)
-        shape = (len(histograms), n_words)
-        present = SparseRows.from_entries(histograms.rows, histograms.columns % n_words, shape)
-        frequencies = torch.bincount(present.columns, minlength=n_words)
+
+        def count(part: SparseRows) -> Tensor:
+            shape = (len(part), n_words)
+            present = SparseRows.from_entries(part.rows, part.columns % n_words, shape)
+            return torch.bincount(present.columns, minlength=n_words)
+
+        frequencies = reduce(torch.add, histograms.map_chunks(count))
         return self._keep(idf(frequencies, len(histograms)), histograms)
 
 
@@ -91,6 +103,7 @@ class CodewordWeights(WordWeights):
     n_triplets : triplets drawn in a round; by default 40 a photo, from 2,000 to 60,000.
     rounds : above 1, the paper's bootstrapping: each round draws again and adds the violated.
     solver, tol, max_iter : see `solve_triplet_qp`.
+    n_landmarks : with more labelled rows than this, triplets are drawn among this many of them.
     prune : `transform` leaves out the columns of words whose weight is zero.
 
     Attributes
@@ -115,6 +128,7 @@ class CodewordWeights(WordWeights):
         solver: str = "auto",
         tol: float = 1e-3,
         max_iter: int = 2000,
+        n_landmarks: int = USUAL_LANDMARKS,
         prune: bool = False,
         device: str = "auto",
         random_state: Seed = 0,
@@ -127,6 +141,7 @@ class CodewordWeights(WordWeights):
         self.solver = solver
         self.tol = tol
         self.max_iter = max_iter
+        self.n_landmarks = n_landmarks
         self.prune = prune
         self.device = device
         self.random_state = random_state
@@ -136,6 +151,7 @@ class CodewordWeights(WordWeights):
         check_choice("sampling", self.sampling, ["local", "random"])
         check_positive("c", self.c)
         check_positive("tol", self.tol)
+        check_integer("n_landmarks", self.n_landmarks, 4)
         rounds = check_integer("rounds", self.rounds)
         if self.n_triplets is not None:
             check_integer("n_triplets", self.n_triplets, high=MAX_TRIPLETS // rounds)
@@ -148,6 +164,9 @@ class CodewordWeights(WordWeights):
         n_words = count_words(histograms, self.n_words)
         rng = as_generator(self.random_state)
         labels = as_classes(y, len(histograms))[1] if triplets is None else None
+        if labels is not None and len(labels) > self.n_landmarks:
+            rows = landmarks(labels, self.n_landmarks, rng, least=2)
+            histograms, labels = histograms[rows], labels[rows]
 
         def draw() -> SparseRows:
             chosen = triplets if labels is None else self._sample(histograms, labels, rng)

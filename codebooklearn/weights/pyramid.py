@@ -22,5 +22,11 @@ def count_words(histograms: SparseRows, n_words: int | None) -> int:
 def weigh(histograms: SparseRows, weights: Tensor, prune: bool = False) -> SparseRows:
     """Scale each word's columns. With `prune`, those of zero weight are left out altogether."""
     of_columns = weights.to(histograms.values).repeat(histograms.n_columns // len(weights))
-    weighted = histograms.with_values(histograms.values * of_columns[histograms.columns])
-    return weighted.keep_columns(of_columns > 0) if prune else weighted.where(weighted.values > 0)
+
+    def scaled(part: SparseRows) -> SparseRows:
+        weighted = part.with_values(part.values * of_columns.index_select(0, part.columns))
+        return (
+            weighted.keep_columns(of_columns > 0) if prune else weighted.where(weighted.values > 0)
+        )
+
+    return SparseRows.gather(histograms.map_chunks(scaled))

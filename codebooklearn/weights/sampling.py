@@ -18,6 +18,7 @@ from codebooklearn.kernels.intersection import intersection
 Integers = NDArray[np.int64]
 
 NEAREST_OF_CLASS, NEAREST_OF_OTHERS = 15, 100
+USUAL_LANDMARKS = 5000
 
 
 def as_triplets(triplets: Array, n_rows: int, device: torch.device) -> Tensor:
@@ -34,6 +35,18 @@ def as_triplets(triplets: Array, n_rows: int, device: torch.device) -> Tensor:
             f"triplets must hold row numbers of the histograms, from 0 to {n_rows - 1}"
         )
     return indices
+
+
+def landmarks(labels: Integers, n: int, rng: np.random.Generator, least: int = 1) -> Integers:
+    """At most `n` random rows, in order: `least` of every class, and the rest in proportion."""
+    if len(labels) <= n:
+        return np.arange(len(labels))
+    shuffled, sizes = rng.permutation(len(labels)), np.bincount(labels)
+    by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
+    turns = np.arange(len(labels)) - (sizes.cumsum() - sizes).repeat(sizes)
+    # If not even `least` of each fit, the largest classes go first.
+    lateness = np.where(turns < least, -sizes.repeat(sizes), turns / sizes.repeat(sizes))
+    return np.sort(by_class[np.argsort(lateness, kind="stable")[:n]])
 
 
 def random_triplets(labels: Integers, n: int, rng: np.random.Generator) -> Integers:

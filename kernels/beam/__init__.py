@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from codebooklearn.core.memory import map_chunks
+from codebooklearn.core.memory import in_chunks
 from codebooklearn.core.ranking import smallest
 from codebooklearn.core.sparse import SparseRows, expand_runs, offsets_of
 from codebooklearn.kernels.dispatch import primitive
@@ -45,5 +45,4 @@ def beam(
         return ids.gather(1, best), distances
 
     row_bytes = 2 * parents.shape[1] * links.mean_length * (12 * points.shape[1] + 64)
-    ids, distances = zip(*map_chunks(step, len(points), row_bytes, points.device), strict=True)
-    return torch.cat(ids), torch.cat(distances)
+    return in_chunks(step, len(points), row_bytes, points.device)

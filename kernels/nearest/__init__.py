@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from codebooklearn.core.memory import map_chunks
+from codebooklearn.core.memory import in_chunks
 from codebooklearn.core.ranking import smallest
 from codebooklearn.kernels.dispatch import primitive
 
@@ -49,7 +49,4 @@ def nearest(points: Tensor, words: Words, k: int) -> tuple[Tensor, Tensor]:
         partial, ids = smallest(torch.addmm(norms, chunk, vectors.T, alpha=-2), k)
         return ids.int(), (partial + chunk.square().sum(1, keepdim=True)).clamp_(min=0)
 
-    ids, distances = zip(
-        *map_chunks(search, len(points), 32 * len(words), points.device), strict=True
-    )
-    return torch.cat(ids), torch.cat(distances)
+    return in_chunks(search, len(points), 32 * len(words), points.device)

@@ -73,7 +73,7 @@ def test_blank_and_tiny_photos_get_a_label(photos, labels):
 
 def test_skipped_photos_are_listed_and_rows_stay_aligned(photos, labels, tmp_path):
     images = [tmp_path / "missing.jpg", *photos[:9]]
-    model = small(skip_unreadable=True).fit(images, ["lost", *labels[:9]])
+    model = small(skip_unreadable=True, classifier="ridge").fit(images, ["lost", *labels[:9]])
     assert (list(model.skipped_), model.classes_.tolist()) == ([0], ["cat", "cup", "rocket"])
     assert model.predict(images).tolist() == [None, *labels[:9]]
 

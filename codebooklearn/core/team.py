@@ -1,0 +1,163 @@
+"""Several processes that run the same program, and share out its heavy loops.
+
+Each does whole items of work, and all receive every result. Nothing is summed across processes, so
+no result depends on how many there are.
+"""
+
+import io
+import os
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from itertools import chain
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+import torch.distributed as distributed
+from torch import Tensor
+
+from codebooklearn.core.errors import InputError
+from codebooklearn.core.memory import Rows, joined
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Team(NamedTuple):
+    rank: int = 0
+    size: int = 1
+
+
+_ALONE = Team()
+_PHOTOS_IN_A_BLOCK = 64
+_team: ContextVar[Team] = ContextVar("team", default=_ALONE)
+
+
+def team() -> Team:
+    """This process's place among those that are at the same point of the program."""
+    return _team.get()
+
+
+@contextmanager
+def together() -> Iterator[int]:
+    """Within the block, the processes that `torchrun` started share the work. Gives the rank.
+
+    All must make the same calls on the same data, and all get the same results. Each uses the GPU
+    of its local rank. Without `torchrun`, this does nothing.
+    """
+    is_open = distributed.is_available() and distributed.is_initialized()
+    if not is_open and "LOCAL_RANK" not in os.environ:
+        yield 0
+        return
+    with ExitStack() as stack:
+        if not is_open:
+            has_own_gpu = torch.cuda.device_count() >= int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+            if has_own_gpu:
+                stack.enter_context(torch.cuda.device(int(os.environ["LOCAL_RANK"])))
+            uses_nccl = has_own_gpu and distributed.is_nccl_available()
+            distributed.init_process_group("cpu:gloo,cuda:nccl" if uses_nccl else "gloo")
+            stack.callback(distributed.destroy_process_group)
+        stack.enter_context(_among(Team(distributed.get_rank(), distributed.get_world_size())))
+        yield team().rank
+
+
+def map_processes(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """`map`, with the items dealt out in turn. Bad input is an error in every process."""
+    rank, size = team()
+    if size == 1:
+        yield from map(work, items)
+        return
+    for first in range(0, len(items), size):
+        own: Any = None
+        if first + rank < len(items):
+            try:
+                with _among(_ALONE):
+                    own = work(items[first + rank])
+            except (InputError, OSError) as error:
+                own = error
+        sources = range(min(size, len(items) - first))
+        for n_items, result in [_broadcast((len(items), own), source) for source in sources]:
+            if n_items != len(items):
+                raise InputError("the processes see different data: give all of them the same")
+            if isinstance(result, Exception):
+                raise result
+            yield result
+
+
+def in_shares(work: Callable[[slice], Rows], n_rows: int) -> Rows:
+    """The rows that `work` gives for each process's share, joined."""
+    n = max(1, min(team().size, n_rows))
+    shares = [slice(n_rows * part // n, n_rows * (part + 1) // n) for part in range(n)]
+    return joined(list(map_processes(work, shares)))
+
+
+def map_blocks(work: Callable[[slice], Iterable[Result]], n_photos: int) -> Iterator[Result]:
+    """All that `work` yields for blocks of photos, in order. A lone process takes one block."""
+    if team().size == 1:
+        return iter(work(slice(0, n_photos)))
+    size = max(1, min(_PHOTOS_IN_A_BLOCK, n_photos // team().size))
+    blocks = [slice(first, first + size) for first in range(0, max(n_photos, 1), size)]
+    return chain.from_iterable(map_processes(lambda block: list(work(block)), blocks))
+
+
+def in_first(work: Callable[[], Result]) -> Result:
+    """What `work` gives in the first process, once all have come this far."""
+    wait_for_all()
+    (result,) = map_processes(lambda _: work(), [None])
+    return result
+
+
+def wait_for_all() -> None:
+    list(map_processes(lambda _: None, range(team().size)))
+
+
+@contextmanager
+def _among(members: Team) -> Iterator[None]:
+    token = _team.set(members)
+    try:
+        yield
+    finally:
+        _team.reset(token)
+
+
+def _broadcast(value: Any, source: int) -> Any:
+    """Tensors go outside the pickle, so that those on a GPU go straight to the other GPUs."""
+    outgoing: list[Tensor] = []
+
+    class Packer(pickle.Pickler):
+        def persistent_id(self, part: Any) -> Any:
+            if not isinstance(part, Tensor):
+                return None
+            outgoing.append(part.contiguous())
+            return part.shape, part.dtype, part.device.type
+
+    class Unpacker(pickle.Unpickler):
+        def persistent_load(self, kind: Any) -> Tensor:
+            shape, dtype, device = kind
+            return pass_on(torch.empty(shape, dtype=dtype, device=device))
+
+    def pass_on(tensor: Tensor) -> Tensor:
+        if tensor.numel():
+            with _noticing_losses():
+                distributed.broadcast(tensor, source)
+        return tensor
+
+    message = [io.BytesIO()]
+    if is_source := team().rank == source:
+        Packer(message[0]).dump(value)
+    with _noticing_losses():
+        distributed.broadcast_object_list(message, source)
+    for tensor in outgoing:
+        pass_on(tensor)
+    return value if is_source else Unpacker(io.BytesIO(message[0].getvalue())).load()
+
+
+@contextmanager
+def _noticing_losses() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise ConnectionError(
+            "lost touch with another process of this run: start the same command again to resume"
+        ) from error
