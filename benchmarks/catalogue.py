@@ -2,20 +2,33 @@
 
 from pathlib import Path
 
-from benchmarks import primitives, retrieval, tasks, vocabularies
+from benchmarks import (
+    commands,
+    features,
+    matching,
+    pipeline,
+    retrieval,
+    vocabularies,
+    weights,
+    words,
+)
 from benchmarks.inputs import Inputs
 from benchmarks.measuring import Row
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
-        primitives.decoding,
-        primitives.sift,
-        primitives.nearest,
-        primitives.intersection,
-        primitives.qp,
-        primitives.million_words,
-        tasks.pipeline,
+        features.decoding,
+        features.sift,
+        features.keypoints,
+        words.kmeans,
+        words.nearest,
+        words.encoding,
+        matching.intersection,
+        matching.classifiers,
+        weights.qp,
+        weights.million_words,
+        pipeline.pipeline,
         retrieval.search,
         retrieval.query,
         retrieval.million_photos,
@@ -24,9 +37,11 @@ BENCHMARKS = {
         vocabularies.wordnet,
         vocabularies.supervision,
         vocabularies.flickr_scale,
-        tasks.commands,
-        tasks.large_classifier,
-        tasks.large_search_and_localizer,
+        commands.start_up,
+        commands.classifying,
+        commands.searching,
+        commands.localizing,
+        commands.two_processes,
     )
 }
 

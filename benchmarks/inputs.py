@@ -8,9 +8,11 @@ import numpy as np
 from PIL import Image
 
 import codebooklearn as cl
+from codebooklearn.core.devices import map_threads
 from codebooklearn.data.datasets import read_labelled
 from codebooklearn.data.demo import compose_scenes
 from codebooklearn.data.folders import find_images
+from codebooklearn.data.tables import write_table
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,31 @@ class Inputs:
     def objects(self) -> list[Path]:
         """Photos to search in."""
         return find_images(self.data / "ukbench" if self.data else self.scenes())
+
+    def arrays(self, n: int) -> list[Any]:
+        return [np.array(_resized(path, (640, 480))) for path in self.objects()[:n]]
+
+    def photo(self, size: tuple[int, int] = (640, 480), number: int = 0) -> Path:
+        path = self.scratch / f"{number}-{size[0]}.jpg"
+        _resized(self.objects()[number], size).save(path, quality=90)
+        return path
+
+    def table(self, n: int) -> Path:
+        """A table of `n` distinct labelled photos: the scenes in turn, each cropped at random."""
+        scenes, labels = read_labelled(self.scenes())
+        sources = np.resize(np.random.default_rng(0).permutation(len(scenes)), n)
+
+        def row(number: int) -> tuple[Path, str]:
+            if not (path := self.scratch / f"crop-{number}.jpg").exists():
+                with Image.open(scenes[sources[number]]) as scene:
+                    margins = np.random.default_rng(number).uniform(0, 0.1, (2, 2)) * scene.size
+                    box = (*margins[0], *(scene.size - margins[1]))
+                    scene.resize(scene.size, box=box).save(path, quality=90)
+            return path, labels[sources[number]]
+
+        with (table := self.scratch / f"{n}.csv").open("w", encoding="utf-8") as stream:
+            write_table(stream, ["path", "label"], map_threads(row, range(n)))
+        return table
 
     def descriptors(self, n: int, half: int = 0) -> Any:
         """Dense SIFT from the even photos or, with `half=1`, from the odd ones."""
@@ -64,3 +91,7 @@ class Inputs:
             )
         order = np.random.default_rng(0).permutation(len(labels))
         return histograms[order].astype(np.float32), labels[order].astype(np.int64)
+
+
+def _resized(path: Path, size: tuple[int, int]) -> Image.Image:
+    return Image.fromarray(cl.read_image(path)).resize(size)

@@ -1,6 +1,7 @@
 """Timing, peak memory, and the row that a benchmark gives."""
 
 import contextlib
+import os
 import re
 import statistics
 import time
@@ -125,10 +126,12 @@ def _peak_gb(device: str) -> float:
     """The GPU's tensors or, on Linux, the whole process."""
     if device == "cuda":
         return torch.cuda.max_memory_allocated() / 1e9
-    with contextlib.suppress(OSError):
-        return (
-            1024
-            * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-            / 1e9
-        )
+    return gigabytes_of("VmHWM", os.getpid())
+
+
+def gigabytes_of(kind: str, process: int) -> float:
+    """A line of Linux's account of a process's memory; NaN where there is none."""
+    with contextlib.suppress(OSError, IndexError):
+        status = Path(f"/proc/{process}/status").read_text()
+        return 1024 * int(re.findall(rf"{kind}:\s*(\d+)", status)[0]) / 1e9
     return float("nan")

@@ -1,3 +1,3 @@
-from codebooklearn.cli.main import main
+from codebooklearn.cli.main import run
 
-raise SystemExit(main())
+raise SystemExit(run())

@@ -149,10 +149,11 @@ def minimum(_: Any, left: Any, right: Any) -> Any:
 
 @_instruction
 def at_most(_: Any, left: Any, right: Any) -> Any:
-    """A bit for each of 64 lanes, set where `left <= right`."""
+    """A bit for each of up to 64 lanes, set where `left <= right`."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.bitcast(builder.fcmp_ordered("<=", *values), ir.IntType(64))
+        bits = builder.bitcast(builder.fcmp_ordered("<=", *values), ir.IntType(left.lanes))
+        return builder.zext(bits, ir.IntType(64))
 
     return types.int64(left, right), emit
 

@@ -1,17 +1,16 @@
-"""From `key=value` words to a command's arguments, through hydra.
+"""Composing a command's settings with hydra.
 
-A command is a function whose keyword arguments are its keys, and an estimator's keys are its
-constructor's, so no default is written twice. The YAML holds only choices and the papers' settings.
+An estimator's keys are its constructor's, so no default is written twice. The YAML holds only
+choices and the papers' settings.
 """
 
-import inspect
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NewType
+from typing import Any
 
 import hydra
 import yaml
@@ -24,24 +23,18 @@ from omegaconf.errors import OmegaConfBaseException
 
 import codebooklearn.conf
 from codebooklearn.cli.main import fail
+from codebooklearn.cli.options import Command, Settings, call, keyword_defaults
 from codebooklearn.core.checks import check_choice
 from codebooklearn.core.errors import InputError
 from codebooklearn.core.team import team
 
-Text = NewType("Text", str)
-"""A path or a name. It never passes through hydra, whose grammar would read `,`, `=` or `${`."""
-
-Command = Callable[..., None]
-Settings = dict[str, Any]
-
 _CONF = Path(codebooklearn.conf.__file__).parent
-_FLAGS = ["--multirun", "-m", "--cfg"]
 
 
-def launch(command: Command, words: list[str]) -> None:
+def launch_composed(
+    command: Command, texts: Settings, overrides: list[str], flags: set[str]
+) -> None:
     """Run a command once or, under `--multirun`, once for each combination of values."""
-    flags = {check_choice("flag", word, _FLAGS) for word in words if word.startswith("-")}
-    texts, overrides = _set_texts_aside(command, [word for word in words if word not in flags])
     name = _register(command, overrides)
     is_sweep = bool(flags - {"--cfg"})
     with _explaining_errors():
@@ -52,7 +45,7 @@ def launch(command: Command, words: list[str]) -> None:
     elif is_sweep:
         _sweep(command, name, overrides, settings.get("output"), texts)
     else:
-        _call(command, settings)
+        call(command, settings)
 
 
 def as_yaml(settings: Settings) -> str:
@@ -62,35 +55,6 @@ def as_yaml(settings: Settings) -> str:
 def store_schema(name: str, defaults: Settings) -> None:
     """Let the YAML say `/schema@_here_: name` to take these keys."""
     ConfigStore.instance().store(name, {"kind": name, **defaults}, group="schema")
-
-
-def keyword_defaults(function: Callable[..., Any]) -> Settings:
-    return {
-        key: None if option.default is option.empty else option.default
-        for key, option in _options(function).items()
-    }
-
-
-def _options(command: Command) -> dict[str, inspect.Parameter]:
-    parameters = inspect.signature(command).parameters.items()
-    return {key: option for key, option in parameters if option.kind is option.KEYWORD_ONLY}
-
-
-def _set_texts_aside(command: Command, words: list[str]) -> tuple[Settings, list[str]]:
-    texts, overrides = {}, []
-    for word in words:
-        key, equals, value = word.partition("=")
-        if not equals:
-            raise InputError(
-                f"expected key=value, not {word!r}: if it is part of a path, put the path in quotes"
-            )
-        if (option := _options(command).get(key)) and option.annotation in (Text, Text | None):
-            if key in texts or not value:
-                raise InputError(f"{key}= must be given once, with a value")
-            texts[key] = value
-        else:
-            overrides.append(word)
-    return texts, overrides
 
 
 def _register(command: Command, overrides: list[str]) -> str:
@@ -156,17 +120,6 @@ def _explaining_errors() -> Iterator[None]:
         raise InputError(f"cannot apply the settings ({reason}): see --help") from error
 
 
-def _call(command: Command, settings: Settings) -> None:
-    for key, option in _options(command).items():
-        if option.default is option.empty and settings[key] is None:
-            raise InputError(
-                f"{command.__name__} needs {key}=...: see codebooklearn {command.__name__} --help"
-            )
-        if option.annotation is bool and not isinstance(settings[key], bool):
-            raise InputError(f"{key} must be true or false, not {settings[key]!r}")
-    command(**settings)
-
-
 def _sweep(
     command: Command, name: str, overrides: list[str], output: str | None, texts: Settings
 ) -> None:
@@ -183,9 +136,7 @@ def _sweep(
     def job(config: DictConfig) -> None:
         print(f"\n{' '.join(HydraConfig.get().overrides.task)}", flush=True)
         try:
-            _call(
-                command, _plain(config) | texts | {"output": HydraConfig.get().runtime.output_dir}
-            )
+            call(command, _plain(config) | texts | {"output": HydraConfig.get().runtime.output_dir})
         except (InputError, OSError) as error:
             raise SystemExit(fail(error)) from None
 

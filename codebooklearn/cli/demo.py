@@ -6,7 +6,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from codebooklearn.cli.config import Text
+from codebooklearn.cli.options import Text
 from codebooklearn.cli.runs import Run
 from codebooklearn.cli.terminal import note, watching
 from codebooklearn.cli.train import fit

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from codebooklearn.cli.config import Text
 from codebooklearn.cli.opening import open_model
+from codebooklearn.cli.options import Text
 from codebooklearn.cli.terminal import note
 from codebooklearn.core.errors import InputError, UnreadableImageError
 from codebooklearn.core.team import in_first, map_blocks

@@ -1,18 +1,30 @@
 """The entry point. It imports nothing heavy, so that help comes at once."""
 
+import atexit
 import gc
 import io
 import os
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from collections.abc import Sequence
+from contextlib import ExitStack, redirect_stderr, redirect_stdout
 from importlib import import_module
 
 from codebooklearn import __version__
 from codebooklearn.cli.help import COMMANDS, overview
 from codebooklearn.core.checks import check_choice
 from codebooklearn.core.errors import InputError
+
+
+def run() -> int:
+    """`main` as a whole program, which starts and ends about half a second sooner."""
+    # Imports make a million lasting objects, which the collector would search again and again.
+    gc.disable()
+    # Handlers run last to first, so all that this skips is torch unloading itself.
+    statuses: list[int] = []
+    atexit.register(lambda: os._exit(0) if statuses == [0] else None)
+    statuses.append(main())
+    return statuses[0]
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -46,11 +58,13 @@ def fail(error: BaseException) -> int:
 
 
 def _run(name: str, overrides: list[str]) -> None:
-    with _without_collecting():
-        from codebooklearn.cli.config import launch
-        from codebooklearn.core.team import together
+    from codebooklearn.cli.options import launch
+    from codebooklearn.core.team import together
 
-        command = getattr(import_module(f"codebooklearn.cli.{COMMANDS[name].module}"), name)
+    command = getattr(import_module(f"codebooklearn.cli.{COMMANDS[name].module}"), name)
+    if not gc.isenabled():
+        gc.freeze()
+        gc.enable()
     with ExitStack() as stack:
         if stack.enter_context(together()) > 0:  # the first process speaks for all
             stack.enter_context(redirect_stdout(io.StringIO()))
@@ -58,14 +72,3 @@ def _run(name: str, overrides: list[str]) -> None:
         stack.enter_context(warnings.catch_warnings())
         warnings.showwarning = lambda message, *_, **__: print("warning:", message, file=sys.stderr)
         launch(command, overrides)
-
-
-@contextmanager
-def _without_collecting() -> Iterator[None]:
-    """Imports make a million lasting objects, which the collector would search again and again."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()

@@ -3,7 +3,8 @@
 from typing import Any
 
 import codebooklearn
-from codebooklearn.cli.config import Settings, store_schema
+from codebooklearn.cli.config import store_schema
+from codebooklearn.cli.options import Settings
 from codebooklearn.core.errors import InputError
 from codebooklearn.core.estimator import Estimator
 

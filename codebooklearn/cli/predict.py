@@ -2,8 +2,8 @@
 
 import sys
 
-from codebooklearn.cli.config import Text
 from codebooklearn.cli.opening import open_model
+from codebooklearn.cli.options import Text
 from codebooklearn.cli.terminal import note_skipped, watching
 from codebooklearn.data.datasets import read_photos
 from codebooklearn.data.tables import write_table

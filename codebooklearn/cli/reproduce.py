@@ -3,7 +3,8 @@
 from importlib import import_module
 from typing import Any
 
-from codebooklearn.cli.config import Settings, Text, keyword_defaults, store_schema
+from codebooklearn.cli.config import store_schema
+from codebooklearn.cli.options import Settings, Text, keyword_defaults
 from codebooklearn.cli.runs import Run
 from codebooklearn.cli.terminal import note, print_table, watching
 from codebooklearn.core.checks import check_integer

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from codebooklearn.cli.config import Settings, as_yaml
+from codebooklearn.cli.config import as_yaml
+from codebooklearn.cli.options import Settings
 from codebooklearn.core.errors import InputError
 from codebooklearn.core.team import in_first
 from codebooklearn.report.page import Section, render

@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from codebooklearn.cli.config import Text
 from codebooklearn.cli.opening import expecting, open_model
+from codebooklearn.cli.options import Text
 from codebooklearn.cli.terminal import note_skipped, print_table, watching
 from codebooklearn.core.checks import check_choice
 from codebooklearn.data.datasets import read_photos

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from codebooklearn.cli.config import Settings, Text
+from codebooklearn.cli.options import Settings, Text
 from codebooklearn.cli.parts import build, register_estimator, register_parts
 from codebooklearn.cli.runs import Run
 from codebooklearn.cli.terminal import note, note_skipped, print_table, watching

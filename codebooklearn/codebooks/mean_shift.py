@@ -26,7 +26,6 @@ from codebooklearn.core.checks import check_choice, check_integer, check_positiv
 from codebooklearn.core.errors import InputError
 from codebooklearn.core.estimator import Estimator
 from codebooklearn.kernels.nearest import Words
-from codebooklearn.kernels.shift.cpu import radius_search
 
 _KERNELS = {"flat": Kernel(1, 0), "gaussian": Kernel(4, 0.5)}
 _MERGE_BLOCK = 256
@@ -98,11 +97,8 @@ class MeanShift(ClusterMixin, Estimator):  # type: ignore[misc]
                 stacklevel=2,
             )
         self.space_, self.vocabulary_ = space, Vocabulary((Words(modes),))
-        self.bandwidth_, self.n_iter_, self.n_features_in_ = (
-            bandwidth * space.scale,
-            n_iter,
-            points.shape[1],
-        )
+        self.bandwidth_, self.n_iter_ = bandwidth * space.scale, n_iter
+        self.n_features_in_ = points.shape[1]
         self.labels_ = as_numpy(self.vocabulary_.search(points, 1)[0][:, 0].long())
         return self
 
@@ -149,6 +145,8 @@ def find_modes(
 
 def _merge(modes: Tensor, masses: Tensor, radius: float) -> Tensor:
     """From the heaviest down, keep each mode that is not within the radius of a kept one."""
+    from codebooklearn.kernels.shift.cpu import radius_search  # loads faiss
+
     order = np.lexsort((*as_numpy(modes).T[:3][::-1], as_numpy(masses)))[::-1].copy()
     ranked = distinct_rows(modes.cpu()[order])
     remaining, kept = np.arange(len(ranked)), []

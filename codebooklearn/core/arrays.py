@@ -1,5 +1,6 @@
 """The one place where the caller's arrays come in and go out. Input is never modified."""
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -39,17 +40,9 @@ def as_numpy(array: Array) -> NDArray[Any]:
 
 def as_tensor(array: Array, name: str, device: torch.device | None = None) -> Tensor:
     """A finite, contiguous tensor of uint8, float32 or float64, whichever loses nothing."""
-    if scipy.sparse.issparse(array):
-        array = array.toarray()
-    tensor = array.detach().to_dense() if isinstance(array, Tensor) else _from_numpy(array, name)
-    if tensor.is_complex():
-        raise InputError(f"Complex data not supported: give {name} as real numbers")
-    if tensor.dtype not in (torch.uint8, torch.float32, torch.float64):
-        tensor = tensor.float() if tensor.element_size() <= 2 else tensor.double()
-    tensor = tensor.to(device or tensor.device).contiguous()
-    has_floats = tensor.is_floating_point() and tensor.numel()
-    if has_floats and not torch.stack(torch.aminmax(tensor)).isfinite().all():
-        raise InputError(f"found NaN or infinity in {name}: remove or replace those values")
+    tensor = _real_tensor(array, name, device)
+    if tensor.is_floating_point():
+        _finite_range(tensor, name)
     return tensor
 
 
@@ -72,7 +65,7 @@ def as_histograms(
     if isinstance(array, Tensor) and array.layout != torch.strided:
         _check_matrix(tuple(array.shape), name, min_rows)
         entries = array.detach().to_sparse_coo().coalesce()
-        values = as_tensor(entries.values(), name, device).double()
+        values = _real_tensor(entries.values(), name, device).double()
         rows, columns = entries.indices().to(device)
         histograms = SparseRows.from_entries(rows, columns, (len(array), array.shape[1]), values)
     elif scipy.sparse.issparse(array):
@@ -82,22 +75,23 @@ def as_histograms(
             matrix = matrix.astype(np.float64)  # a copy, in which small integers cannot overflow
             matrix.sum_duplicates()
         histograms = SparseRows(
-            torch.tensor(matrix.indptr, dtype=torch.int64, device=device),
-            torch.tensor(matrix.indices, dtype=torch.int32, device=device),
-            as_tensor(matrix.data, name, device),
+            torch.from_numpy(matrix.indptr.astype(np.int64)),
+            torch.from_numpy(matrix.indices.astype(np.int32)),
+            _real_tensor(matrix.data, name, None),
             int(matrix.shape[1]),
-        )
+        ).to(device)
     else:
-        histograms = SparseRows.from_dense(as_points(array, name, device, min_rows))
+        dense = _real_tensor(array, name, device)
+        _check_matrix(tuple(dense.shape), name, min_rows)
+        histograms = SparseRows.from_dense(dense)
 
-    if len(histograms.values):
-        least, most = (float(end) for end in torch.aminmax(histograms.values))
-        if least < 0:
-            raise InputError("Negative values in data: histograms must be counts or frequencies")
-        if most and not 1e-30 < most < 1e30:
-            raise InputError(f"histograms peak at {most:g}, outside 1e-30 to 1e30: rescale them")
-        if least == 0:
-            histograms = histograms.where(histograms.values > 0)
+    least, most = _finite_range(histograms.values, name)
+    if least < 0:
+        raise InputError("Negative values in data: histograms must be counts or frequencies")
+    if most and not 1e-30 < most < 1e30:
+        raise InputError(f"histograms peak at {most:g}, outside 1e-30 to 1e30: rescale them")
+    if least == 0:
+        histograms = histograms.where(histograms.values > 0)
     return histograms.with_values(histograms.values.to(dtype))
 
 
@@ -148,16 +142,33 @@ def like(result: Tensor | SparseRows, given: Array) -> Array:
     return sparse.to_sparse(layout=given.layout)
 
 
+def _real_tensor(array: Array, name: str, device: torch.device | None) -> Tensor:
+    tensor = array.detach().to_dense() if isinstance(array, Tensor) else _from_numpy(array, name)
+    if tensor.is_complex():
+        raise InputError(f"Complex data not supported: give {name} as real numbers")
+    if tensor.dtype not in (torch.uint8, torch.float32, torch.float64):
+        tensor = tensor.float() if tensor.element_size() <= 2 else tensor.double()
+    return (tensor if device is None else tensor.to(device)).contiguous()
+
+
+def _finite_range(tensor: Tensor, name: str) -> tuple[float, float]:
+    least, most = map(float, torch.aminmax(tensor)) if tensor.numel() else (0, 0)
+    if not (math.isfinite(least) and math.isfinite(most)):
+        raise InputError(f"found NaN or infinity in {name}: remove or replace those values")
+    return least, most
+
+
 def _from_numpy(values: Array, name: str) -> Tensor:
     try:
-        array = np.asarray(values)
+        array = np.asarray(values.toarray() if scipy.sparse.issparse(values) else values)
         if array.dtype.kind not in "biufc" or array.dtype == np.longdouble:
             array = array.astype(np.float64)
     except ValueError:
         raise InputError(f"{name} must be numbers, in rows of one length") from None
     # torch refuses foreign byte orders and negative strides, and warns of read-only memory.
-    array = np.require(array, array.dtype.newbyteorder("="), ["C", "W", "A"])
-    return torch.from_numpy(array if min(array.strides, default=0) >= 0 else array.copy())
+    if not (array.flags.carray and array.dtype.isnative and min(array.strides, default=0) >= 0):
+        array = np.array(array, array.dtype.newbyteorder("="), order="C")
+    return torch.from_numpy(array)
 
 
 def _check_matrix(shape: tuple[int, ...], name: str, min_rows: int) -> None:

@@ -48,9 +48,15 @@ class SparseRows:
 
     @classmethod
     def from_dense(cls, dense: Tensor) -> Self:
-        rows, columns = dense.nonzero(as_tuple=True)
-        offsets = offsets_of(torch.bincount(rows, minlength=len(dense)))
-        return cls(offsets, columns.int(), dense[rows, columns], dense.shape[1])
+        n_rows, n_columns = dense.shape
+        if dense.is_cpu:  # numpy finds them five times as quickly
+            cells = torch.from_numpy(np.flatnonzero(dense.numpy() != 0))
+        else:
+            cells = dense.flatten().nonzero()[:, 0]
+        starts = torch.arange(n_rows + 1, device=dense.device) * n_columns
+        offsets = torch.searchsorted(cells, starts)
+        columns = cells - starts[:-1].repeat_interleave(offsets.diff(), output_size=len(cells))
+        return cls(offsets, columns.int(), dense.flatten().index_select(0, cells), n_columns)
 
     @classmethod
     def from_entries(
@@ -153,7 +159,7 @@ class SparseRows:
         return type(self)(*tensors, self.n_columns)
 
     def with_values(self, values: Tensor) -> Self:
-        return replace(self, values=values)
+        return type(self)(self.offsets, self.columns, values, self.n_columns)
 
     def where(self, keep: Tensor) -> Self:
         """Only the entries at which `keep` is true."""

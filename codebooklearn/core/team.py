@@ -148,8 +148,8 @@ def _broadcast(value: Any, source: int) -> Any:
         Packer(message[0]).dump(value)
     with _noticing_losses():
         distributed.broadcast_object_list(message, source)
-    for tensor in outgoing:
-        pass_on(tensor)
+    while outgoing:
+        pass_on(outgoing.pop(0))
     return value if is_source else Unpacker(io.BytesIO(message[0].getvalue())).load()
 
 

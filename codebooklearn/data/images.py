@@ -22,6 +22,7 @@ ScaledImage: TypeAlias = tuple[NDArray[np.uint8], tuple[int, int]]
 # Cheap whole-number shrinking stops at this multiple of the final size and a proper filter does
 # the rest, which is hard to tell from filtering all the way.
 REDUCING_GAP = 2
+DRAFTING_GAP = 1.5  # the same for the JPEG decoder's own shrinking, which filters as it goes
 
 TURN_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -67,7 +68,7 @@ def _render(photo: Image.Image, max_side: int | None, may_draft: bool = False) -
     size = _fit_within(width, height, max_side)
     extent = None
     if may_draft and size != photo.size:
-        draft = photo.draft(None, (size[0] * REDUCING_GAP, size[1] * REDUCING_GAP))
+        draft = photo.draft(None, (int(size[0] * DRAFTING_GAP), int(size[1] * DRAFTING_GAP)))
         extent = draft[1] if draft else None
     decode(photo)
     orientation = _orientation(photo)  # only now: the TIFF decoder applies and removes its own

@@ -19,18 +19,9 @@ def intersection(left: SparseRows, right: SparseRows) -> Tensor:
         return intersection(right, left).T.contiguous()
     n_panels = -(-len(right) // _OTHERS)
     matrix = np.empty((len(left), len(right)), np.float32)
-    is_symmetric = left is right
-    # Under symmetry later panels have more rows, so each thread takes them from both ends.
-    ends = np.column_stack([np.arange(n_panels), np.arange(n_panels)[::-1]]).ravel()[:n_panels]
+    inputs = (*arrays_of(left), *arrays_of(right), left.n_columns, left is right)
     split_over_threads(
-        lambda start, stop: _fill(
-            *arrays_of(left),
-            *arrays_of(right),
-            left.n_columns,
-            is_symmetric,
-            ends[start:stop],
-            matrix,
-        ),
+        lambda start, stop: _fill(*inputs, start, stop, matrix),
         n_panels,
         8 * (len(left.values) * n_panels + len(right.values)),
     )
@@ -41,10 +32,12 @@ def intersection(left: SparseRows, right: SparseRows) -> Tensor:
 def _fill(
     offsets: Any, columns: Any, values: Any, other_offsets: Any, other_columns: Any,
     other_values: Any,
-    n_columns: int, is_symmetric: bool, panels: Any, matrix: Any,
+    n_columns: int, is_symmetric: bool, start: int, stop: int, matrix: Any,
 ) -> None:  # fmt: skip
     panel = np.zeros((_COLUMNS, _OTHERS), np.float32)
-    for first in panels * _OTHERS:
+    for turn in range(start, stop):
+        # Under symmetry later panels have more rows, so each thread takes them from both ends.
+        first = _OTHERS * ((matrix.shape[1] - 1) // _OTHERS - turn // 2 if turn % 2 else turn // 2)
         n_others = min(_OTHERS, matrix.shape[1] - first)
         n_rows = first + n_others if is_symmetric else len(matrix)
         sums = np.zeros((n_rows, _OTHERS), np.float32)

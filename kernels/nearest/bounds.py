@@ -107,11 +107,32 @@ def within(limit: Any, bounds: Any, shortlist: Any) -> int:
     """Write the ids of the bounds that pass the limit, and count them."""
     count = 0
     for start in range(0, len(bounds), 64):
-        bits = at_most(load(bounds, start, 64), splat(limit, 64))
-        while bits:
-            shortlist[count] = start + lowest_bit(bits)
-            count += 1
-            bits &= bits - 1
+        count = _append(at_most(load(bounds, start, 64), splat(limit, 64)), start, shortlist, count)
+    return count
+
+
+@inlined
+def surely_within(
+    limit: Any, bounds: Any, own_norm: Any, own_tail: Any, norms: Any, panels: Any, shortlist: Any
+) -> int:
+    """As `within`, for upper bounds: with opposite tails, 4 |tail(x)| |tail(w)| above the lower."""
+    depth, slack, count = panels.shape[1], np.float32(4 * _SLACK), 0
+    for panel in range(len(panels)):
+        start = panel * LANES
+        tails = load(panels, (panel * depth + depth - 1) * LANES, LANES)
+        upper = load(bounds, start, LANES) + splat(-2 * own_tail, LANES) * tails
+        upper += splat(slack, LANES) * load(norms, start, LANES)
+        bits = at_most(upper, splat(limit - slack * own_norm, LANES))
+        count = _append(bits, start, shortlist, count)
+    return count
+
+
+@inlined
+def _append(bits: int, start: int, shortlist: Any, count: int) -> int:
+    while bits:
+        shortlist[count] = start + lowest_bit(bits)
+        count += 1
+        bits &= bits - 1
     return count
 
 

@@ -22,6 +22,7 @@ from codebooklearn.kernels.nearest.bounds import (
     padded,
     sketch,
     squared_distance,
+    surely_within,
     within,
 )
 from codebooklearn.kernels.pool import pool
@@ -112,23 +113,30 @@ def _accumulate(
     norms: Any, weights: Any,
     limit: Any, falloff: Any, first_part: int, last_part: int, sums: Any,
 ) -> None:  # fmt: skip
-    shortlist, shares = np.empty(_BLOCK, np.int32), np.empty(_BLOCK, np.float32)
+    near, shares = np.empty(_BLOCK, np.int32), np.empty(_BLOCK, np.float32)
+    unsure = np.empty(_BLOCK, np.int32)
     for part in range(first_part, last_part):
         for first in range(part * _BLOCK, len(points), _PARTS * _BLOCK):
-            block_norms = norms[first : first + _BLOCK]
+            block, block_norms = points[first : first + _BLOCK], norms[first : first + _BLOCK]
             panels = sketches[first // LANES : (first + _BLOCK) // LANES]
             bounds = np.empty((TILE, len(block_norms)), np.float32)
             for mode in range(len(modes)):
                 if mode % TILE == 0:
                     multiply(own_sketches[mode:], panels, block_norms, bounds)
-                count, centre = np.uint64(0), modes[mode]
-                for place in range(within(limit - own_norms[mode], bounds[mode % TILE], shortlist)):
-                    point = first + shortlist[place]
-                    distance = squared_distance(centre, points, point)
-                    shortlist[count], shares[count] = point, distance
-                    count += np.uint64(distance <= limit)
+                own_bounds, room, count = bounds[mode % TILE], limit - own_norms[mode], 0
+                if not falloff:  # a flat kernel needs no distance for what is surely inside
+                    tail = own_sketches[mode, sketches.shape[1] - 1]
+                    count = surely_within(
+                        room, own_bounds, own_norms[mode], tail, block_norms, panels, near
+                    )
+                    for point in near[:count]:
+                        own_bounds[np.uint32(point)] = np.nan
+                for point in unsure[: within(room, own_bounds, unsure)]:
+                    distance = squared_distance(modes[mode], block, point)
+                    near[count], shares[count] = point, distance
+                    count += distance <= limit
                 if count:
-                    _add(points, weights, falloff, shortlist[:count], shares, sums[part, mode])
+                    _add(block, weights[first:], falloff, near[:count], shares, sums[part, mode])
 
 
 @compiled

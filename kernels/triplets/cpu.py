@@ -13,15 +13,15 @@ from codebooklearn.kernels.simd import arrays_of, compiled
 
 
 def triplets(histograms: SparseRows, indices: Tensor, n_words: int) -> SparseRows:
-    words = histograms.columns % n_words
-    distinct = SparseRows.from_entries(histograms.rows, words, (len(histograms), n_words))
-    inputs = (*arrays_of(histograms), words.numpy().view(np.uint32), *arrays_of(distinct)[:2])
+    offsets, columns, values = arrays_of(histograms)
+    words, word_offsets, distinct = _words_of(offsets, columns, n_words)
+    inputs = (offsets, columns, values, words, word_offsets, distinct)
 
     def build(rows: slice) -> SparseRows:
         photos = indices[rows].contiguous().numpy()
         order = np.argsort(photos[:, 0], kind="stable")
         # A row is written at the start of room for all its anchor's words, and packed afterwards.
-        starts = offsets_of(distinct.lengths[indices[rows, 0]]).numpy()
+        starts = np.append(0, np.diff(word_offsets)[photos[:, 0]].cumsum())
         lengths = np.empty(len(photos), np.int64)
         columns, values = np.empty(starts[-1], np.int32), np.empty(starts[-1], inputs[2].dtype)
         split_over_threads(
@@ -38,7 +38,29 @@ def triplets(histograms: SparseRows, indices: Tensor, n_words: int) -> SparseRow
         offsets = offsets_of(torch.from_numpy(lengths))
         return SparseRows(offsets, torch.from_numpy(columns), torch.from_numpy(values), n_words)
 
-    return SparseRows.stack(list(map_chunks(build, len(indices), 24 * distinct.mean_length, CPU)))
+    row_bytes = 24 * word_offsets[-1] / len(histograms)
+    return SparseRows.stack(list(map_chunks(build, len(indices), row_bytes, CPU)))
+
+
+@compiled
+def _words_of(offsets: Any, columns: Any, n_words: int) -> tuple[Any, Any, Any]:
+    """Each entry's word; and each photo's distinct words, in order, with their offsets."""
+    words, distinct = np.empty_like(columns), np.empty(len(columns) + 1, np.uint32)
+    word_offsets, last_seen = np.zeros_like(offsets), np.full(n_words, -1, np.int32)
+    for photo in range(len(offsets) - 1):
+        first = end = word_offsets[photo]
+        cell = 0
+        for entry in range(np.uint64(offsets[photo]), np.uint64(offsets[photo + 1])):
+            if columns[entry] - cell >= n_words:
+                cell = columns[entry] // n_words * n_words
+            words[entry] = distinct[end] = word = np.uint32(columns[entry] - cell)
+            end += last_seen[word] != photo
+            last_seen[word] = photo
+        own = distinct[first:end]
+        if (own[1:] < own[:-1]).any():  # a pyramid's first cell has them all, in order
+            own.sort()
+        word_offsets[photo + 1] = end
+    return words, word_offsets, distinct
 
 
 @compiled

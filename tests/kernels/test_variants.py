@@ -9,6 +9,7 @@ from codebooklearn.kernels.beam import beam
 from codebooklearn.kernels.dispatch import using, variant_for
 from codebooklearn.kernels.nearest import Words, nearest
 from codebooklearn.kernels.selfcheck import PRIMITIVES, agrees
+from codebooklearn.kernels.shift import shift
 from codebooklearn.kernels.triplets import triplets
 
 
@@ -61,3 +62,13 @@ def test_triplet_vectors_sum_over_cells(rng, variant):
         )
     assert np.array_equal(found.dense(), (np.minimum(i, j) - np.minimum(i, k)).sum(1))
     assert found.values.all()
+
+
+@pytest.mark.parametrize("radius", [150, 300, 1e6])
+def test_bounds_keep_the_flat_kernels_neighbours_exact(bags, radius):
+    points = torch.tensor(bags.descriptors[:9000]).float()
+    modes = torch.cat([points[::1000], points[:90].view(9, 10, -1).mean(1).round()])
+    is_within = torch.cdist(modes.double(), points.double()).square() <= radius**2 + 0.5
+    sums = shift(modes, Words(points), torch.ones(9000), (radius**2 + 0.5) ** 0.5, 0.0)
+    assert torch.equal(sums[:, -1], is_within.sum(1).float())
+    assert torch.equal(sums[:, :-1], is_within.float() @ points)

@@ -1,9 +1,5 @@
-"""Whole jobs, through the library and through the commands."""
+"""A whole job through the library, against one put together from the peers."""
 
-import os
-import re
-import subprocess
-import sys
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -17,7 +13,6 @@ from benchmarks.inputs import Inputs
 from benchmarks.measuring import Row, Work
 from codebooklearn.core.devices import map_threads
 from codebooklearn.data.datasets import read_labelled
-from codebooklearn.data.tables import write_table
 
 
 def pipeline(inputs: Inputs) -> Iterator[Row]:
@@ -53,83 +48,6 @@ def pipeline(inputs: Inputs) -> Iterator[Row]:
         round(float(np.mean(found == labels[~is_training])), 3) for found in (guesses, theirs)
     ]
     yield row
-
-
-def commands(inputs: Inputs) -> Iterator[Row]:
-    """Each task trained on a tenth of the photos, then used on one of 640 x 480."""
-    photo = inputs.scratch / "photo.jpg"
-    Image.fromarray(cl.read_image(inputs.objects()[0])).resize((640, 480)).save(photo)
-    yield _command("--help", "", "--help")
-    yield _command(
-        "demo", "90 composed scenes", "demo", f"output={inputs.scratch / 'demo'}", "overwrite=true"
-    )
-    for task, command, use in (
-        ("classify", "predict", lambda model: model.predict([photo])),
-        ("search", "search", lambda model: model.search([photo])),
-        ("localize", "localize", lambda model: model.heatmap(photo, model.tags_[0])),
-    ):
-        yield _training(inputs, task, inputs.size(10, 5))
-        output = [f"output={inputs.scratch / 'overlays'}", "overwrite=true"] * (task == "localize")
-        yield _command(
-            command,
-            "one photo",
-            command,
-            f"model={inputs.scratch / task}",
-            f"data={photo}",
-            *output,
-        )
-        row = Row(f"{command}, in a warm process", "one photo")
-        row.ours(
-            lambda device, task=task, use=use: partial(use, cl.load(inputs.scratch / task, device))
-        )
-        yield row
-
-
-def large_classifier(inputs: Inputs) -> Iterator[Row]:
-    if inputs.data:
-        yield _training(inputs, "classify", 1)
-
-
-def large_search_and_localizer(inputs: Inputs) -> Iterator[Row]:
-    if inputs.data:
-        yield from (_training(inputs, task, 1) for task in ("search", "localize"))
-
-
-def _training(inputs: Inputs, task: str, every: int) -> Row:
-    photos, labels = (part[::every] for part in read_labelled(inputs.scenes().absolute()))
-    with (table := inputs.scratch / "photos.csv").open("w", encoding="utf-8") as stream:
-        write_table(stream, ["path", "label"], zip(photos, labels, strict=True))
-    fixed = ["codebook.n_words=4096"] * (task == "search")
-    words = [
-        "train",
-        f"task={task}",
-        f"data={table}",
-        f"output={inputs.scratch / task}",
-        "overwrite=true",
-        *fixed,
-    ]
-    return _command(f"train task={task}", f"{len(photos):,} photos", *words)
-
-
-def _command(name: str, description: str, *words: str) -> Row:
-    row, peaks = Row(f"codebooklearn {name}", description), {}
-
-    def run(device: str) -> None:
-        arguments = [sys.executable, "-m", "codebooklearn", *words, f"device={device}"]
-        with subprocess.Popen(
-            arguments, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
-        ) as process:
-            messages = process.stderr.read() if process.stderr else ""
-            _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            raise RuntimeError(messages)
-        if report := re.search(r"^report: (.*)", messages, re.M):
-            row.notes["of which the report"] = report[1]
-        peaks[device] = usage.ru_maxrss * 1024 / 1e9
-
-    row.ours(lambda device: partial(run, device))
-    row.peak_gb = peaks
-    return row
 
 
 def _peer_pipeline(photos: Any, labels: Any, is_training: Any, features: Any, words: Any) -> Work:
