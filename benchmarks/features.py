@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.spatial import KDTree
 
 import codebooklearn as cl
 from benchmarks import vlfeat
@@ -12,6 +13,7 @@ from benchmarks.inputs import Inputs
 from benchmarks.measuring import Row, Work
 from codebooklearn.core.devices import map_threads
 from codebooklearn.features.extractor import grey_of
+from codebooklearn.kernels.dispatch import using
 
 
 def decoding(inputs: Inputs) -> Iterator[Row]:
@@ -57,14 +59,22 @@ def sift(inputs: Inputs) -> Iterator[Row]:
 
 
 def keypoints(inputs: Inputs) -> Iterator[Row]:
-    import cv2
+    """The peer is our own extractor, on OpenCV's SIFT."""
 
-    def theirs(images: Any) -> Any:
-        detector = cv2.SIFT.create(5000, 3, 0.01, 10, 1.6, cv2.CV_8U, True)
-        return [detector.detectAndCompute(grey_of(image), None) for image in images]
+    def by_opencv(images: Any) -> Any:
+        with using("plain"):
+            return cl.KeypointSIFT(device="cpu").transform(images)
 
-    for images in map(inputs.arrays, (1, inputs.size(32, 8))):
-        row = Row("keypoint SIFT, by OpenCV", f"{len(images)} of 640 x 480")
-        row.ours(lambda device, x=images: partial(cl.KeypointSIFT(device=device).transform, x))
-        row.peer("OpenCV, photo by photo", lambda images=images: partial(theirs, images))
+    for images in map(inputs.arrays, (inputs.size(32, 8), 1)):
+        row = Row("keypoint SIFT", f"{len(images)} of 640 x 480")
+        ours = row.ours(
+            lambda device, x=images: partial(cl.KeypointSIFT(device=device).transform, x)
+        )
+        theirs = row.peer("OpenCV", lambda images=images: partial(by_opencv, images))
+        distances = [
+            KDTree(b.frames).query(a.frames.cpu())[0] for a, b in zip(ours, theirs, strict=True)
+        ]
+        row.notes["share that OpenCV finds too"] = round(
+            float(np.mean(np.hstack(distances) < 0.1)), 4
+        )
         yield row

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import interpolate
 
 from codebooklearn.core.devices import CPU
 from codebooklearn.core.sparse import SparseRows
@@ -13,6 +14,7 @@ from codebooklearn.kernels.ascent import ascent
 from codebooklearn.kernels.beam import beam
 from codebooklearn.kernels.dispatch import using
 from codebooklearn.kernels.intersection import intersection
+from codebooklearn.kernels.keypoints import keypoints
 from codebooklearn.kernels.matvec import matvec
 from codebooklearn.kernels.nearest import Words, nearest
 from codebooklearn.kernels.pool import pool
@@ -108,6 +110,13 @@ class Problem:
         grey = self._tensor(self.rng.random((self.n + 20, self.m + 20)).cumsum(1) * 9)
         return [sift(grey, size, step, 3.0) for size, step in ((8, 8), (20, 7))]
 
+    def keypoints(self) -> list[Tensor]:
+        # Rounding decides about one point in a thousand, so only means are compared.
+        noise = torch.tensor(self.rng.random((1, 1, self.n // 3 + 20, 40)), device=CPU)
+        grey = 255 * interpolate(noise, scale_factor=5, mode="bilinear")[0, 0]
+        descriptors, frames = keypoints(grey.byte(), 300, 0.01)
+        return [part.float().mean(0).round().byte() for part in (descriptors, frames[:, :3])]
+
     def _tensor(self, values: Any, dtype: torch.dtype = torch.float32) -> Tensor:
         return torch.tensor(values, dtype=dtype, device=self.device)
 
@@ -123,6 +132,10 @@ class Problem:
 PRIMITIVES: dict[str, Callable[[Problem], list[Tensor]]] = {
     name: method for name, method in vars(Problem).items() if not name.startswith("_")
 }
+
+
+def primitives_on(device: torch.device) -> list[str]:
+    return [name for name in PRIMITIVES if device.type == "cpu" or name != "keypoints"]
 
 
 def agrees(name: str, device: torch.device, seed: int = 0) -> bool:

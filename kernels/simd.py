@@ -148,6 +148,14 @@ def minimum(_: Any, left: Any, right: Any) -> Any:
 
 
 @_instruction
+def maximum(_: Any, left: Any, right: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", *values), *values)
+
+    return left(left, right), emit
+
+
+@_instruction
 def at_most(_: Any, left: Any, right: Any) -> Any:
     """A bit for each of up to 64 lanes, set where `left <= right`."""
 

@@ -10,7 +10,7 @@ from codebooklearn.cli.terminal import print_table
 from codebooklearn.core.devices import CPU
 from codebooklearn.core.errors import InputError
 from codebooklearn.kernels.dispatch import variant_for
-from codebooklearn.kernels.selfcheck import PRIMITIVES, agrees
+from codebooklearn.kernels.selfcheck import agrees, primitives_on
 
 _PACKAGES = {
     "faiss-cpu",
@@ -35,9 +35,11 @@ def doctor() -> None:
     print()
     print_table(["device", "hardware"], ([device, describe(device)] for device in devices))
     print(f"faiss can use {faiss.get_num_gpus()} GPUs\n")
-    verdicts = {(name, device): agrees(name, device) for device in devices for name in PRIMITIVES}
+    verdicts = {
+        (name, device): agrees(name, device) for device in devices for name in primitives_on(device)
+    }
     print_table(
-        ["kernel", "device", "runs as", "against plain torch on the CPU"],
+        ["kernel", "device", "runs as", "against the plain form on the CPU"],
         (
             [
                 name,

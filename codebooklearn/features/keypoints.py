@@ -7,14 +7,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from codebooklearn.core.arrays import as_numpy
 from codebooklearn.core.checks import check_integer, check_number
 from codebooklearn.features.extractor import Extractor, grey_of
+from codebooklearn.kernels.keypoints import keypoints
 
-_WIDTH_PER_SIZE = 6  # a descriptor spans this many of OpenCV's keypoint sizes
+_WIDTH_PER_SIZE = 6  # a descriptor spans this many times a keypoint's 2σ
 
 
 class KeypointSIFT(Extractor):
-    """OpenCV's SIFT, which runs on the processor and so gives the same features on any device.
+    """SIFT as OpenCV defines it. It runs on the processor, and so is the same for any device.
 
     Parameters
     ----------
@@ -43,29 +45,19 @@ class KeypointSIFT(Extractor):
         check_number("min_contrast", self.min_contrast, 0, 1)
 
     def _describe(self, pixels: NDArray[np.uint8], device: torch.device) -> tuple[Tensor, Tensor]:
-        import cv2
-
-        n_candidates = int(2.5 * self.max_keypoints)
-        detector = cv2.SIFT.create(n_candidates, 3, self.min_contrast, 10, 1.6, cv2.CV_8U, True)
-        keypoints, descriptors = detector.detectAndCompute(grey_of(pixels), None)
-        found = np.array(
-            [(*point.pt, point.size, point.angle, point.response) for point in keypoints],
-            np.float32,
-        ).reshape(-1, 5)
-        best = np.argsort(-found[:, 2] * found[:, 4], kind="stable")[: self.max_keypoints]
-        frames = found[best, :4]
-        frames *= [1, 1, _WIDTH_PER_SIZE, math.pi / 180]
-        frames[:, :2] += 0.5  # OpenCV puts a pixel's centre at whole numbers
-        histograms = descriptors[best] if keypoints else np.empty((0, 128), np.uint8)
-        roots = np.sqrt(
-            histograms / np.maximum(histograms.sum(1, keepdims=True, dtype=np.float32), 1)
+        grey = torch.from_numpy(grey_of(pixels))
+        histograms, frames = map(
+            as_numpy, keypoints(grey, int(self.max_keypoints), self.min_contrast)
         )
-        as_bytes = np.minimum((512 * roots).round(), 255).astype(np.uint8)
-        return torch.as_tensor(as_bytes, device=device), torch.as_tensor(frames, device=device)
+        frames *= [1, 1, _WIDTH_PER_SIZE, math.pi / 180]
+        frames[:, :2] += 0.5  # the kernel puts a pixel's centre at whole numbers
+        totals = histograms.sum(1, keepdims=True, dtype=np.float32).clip(min=1)
+        roots = (512 * np.sqrt(histograms / totals)).round().clip(max=255).astype(np.uint8)
+        return torch.as_tensor(roots, device=device), torch.as_tensor(frames, device=device)
 
 
 class KorniaSIFT(Extractor):
-    """kornia's SIFT, for a GPU. On a processor it is several times slower than OpenCV's.
+    """kornia's SIFT, for a GPU. On a processor it is several times slower than `KeypointSIFT`.
 
     Its features differ from `KeypointSIFT`'s, so an index keeps to the one that it was built with.
     """
@@ -86,9 +78,8 @@ class KorniaSIFT(Extractor):
         from kornia.feature import SIFTFeature, get_laf_center, get_laf_orientation, get_laf_scale
 
         grey = torch.as_tensor(grey_of(pixels), device=device)
-        if (
-            min(grey.shape) < 48 or grey.min() == grey.max()
-        ):  # too small for kornia's pyramid, or blank
+        is_too_small, is_blank = min(grey.shape) < 48, grey.min() == grey.max()
+        if is_too_small or is_blank:
             return grey.new_empty((0, 128)), torch.empty((0, 4), device=device)
         detector = SIFTFeature(int(self.max_keypoints), rootsift=True, device=device)
         shapes, responses, descriptors = detector(grey[None, None] / 255)
@@ -97,6 +88,5 @@ class KorniaSIFT(Extractor):
             [get_laf_center(shapes)[0] + 0.5, 2 * get_laf_scale(shapes).flatten(), angles]
         )
         is_real = responses.flatten() > 0  # kornia pads to the number asked for
-        return (512 * descriptors[0, is_real]).round().clamp(0, 255).to(torch.uint8), frames[
-            is_real
-        ]
+        roots = (512 * descriptors[0, is_real]).round().clamp(0, 255).to(torch.uint8)
+        return roots, frames[is_real]

@@ -60,7 +60,7 @@ def _add_scaled(out: Any, factor: Any, values: Any, length: int) -> None:
 
 
 @inlined
-def _eighths_of_a_turn(dx: Any, dy: Any) -> Any:
+def eighths_of_a_turn(dx: Any, dy: Any) -> Any:
     """atan2 from 0 to 8, by a polynomial that vectorises; its error is 1e-4 of an eighth."""
     ratio = min(abs(dx), abs(dy)) / (max(abs(dx), abs(dy)) + _F(1e-20))
     square = ratio * ratio
@@ -85,7 +85,7 @@ def _pool(smooth: Any, cell: int, centres_down: Any, centres_across: Any) -> Any
         above, here, below = smooth[y, 1:], smooth[y + 1], smooth[y + 2, 1:]
         for x in range(width):
             dx, dy = _F(0.5) * (here[x + 2] - here[x]), _F(0.5) * (below[x] - above[x])
-            magnitudes[x], turns[x] = np.sqrt(dx * dx + dy * dy), _eighths_of_a_turn(dx, dy)
+            magnitudes[x], turns[x] = np.sqrt(dx * dx + dy * dy), eighths_of_a_turn(dx, dy)
         for x in range(width):
             store(planes, 8 * x, splat(0, 8))
             orientation = np.int32(turns[x])

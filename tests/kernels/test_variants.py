@@ -7,6 +7,7 @@ import torch
 from codebooklearn.core.sparse import SparseRows
 from codebooklearn.kernels.beam import beam
 from codebooklearn.kernels.dispatch import using, variant_for
+from codebooklearn.kernels.keypoints import keypoints
 from codebooklearn.kernels.nearest import Words, nearest
 from codebooklearn.kernels.selfcheck import PRIMITIVES, agrees
 from codebooklearn.kernels.shift import shift
@@ -72,3 +73,29 @@ def test_bounds_keep_the_flat_kernels_neighbours_exact(bags, radius):
     sums = shift(modes, Words(points), torch.ones(9000), (radius**2 + 0.5) ** 0.5, 0.0)
     assert torch.equal(sums[:, -1], is_within.sum(1).float())
     assert torch.equal(sums[:, :-1], is_within.float() @ points)
+
+
+@pytest.mark.parametrize(
+    ("shape", "n"), [((192, 256), 2000), ((191, 77), 30), ((9, 200), 50), ((6, 6), 5), ((1, 1), 5)]
+)
+def test_keypoints_are_opencvs(scenes, shape, n):
+    grey = torch.tensor(scenes[0].pixels[: shape[0], : shape[1], 1])
+    descriptors, frames = keypoints(grey, n, 0.01)
+    with using("plain"):
+        their_descriptors, their_frames = keypoints(grey, n, 0.01)
+    assert len(frames) == pytest.approx(len(their_frames), rel=0.01)
+    if len(frames):
+        units = torch.tensor([1, 1, 1, 0.1])
+        distances, twins = torch.cdist(frames * units.double(), their_frames * units.double()).min(
+            1
+        )
+        differences = (descriptors.int() - their_descriptors[twins]).abs().amax(1)
+        assert ((distances < 0.1) & (differences <= 2)).float().mean() > 0.96
+
+
+def test_keypoints_do_not_depend_on_the_threads(scenes, monkeypatch):
+    grey, results = torch.tensor(np.tile(scenes[1].pixels[..., 1], (2, 2))), []
+    for n_threads in (1, 3):
+        monkeypatch.setattr(torch, "get_num_threads", lambda n=n_threads: n)
+        results.append(keypoints(grey, 500, 0.01))
+    assert all(map(torch.equal, *results))
