@@ -13,7 +13,7 @@ from benchmarks import (
     words,
 )
 from benchmarks.inputs import Inputs
-from benchmarks.measuring import Row
+from benchmarks.measuring import Row, patience
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
@@ -47,4 +47,6 @@ BENCHMARKS = {
 
 
 def run(name: str, data: Path | None, scratch: Path) -> list[Row]:
+    if data is None:
+        patience.set(0.3)
     return list(BENCHMARKS[name](Inputs(data, scratch)))

@@ -28,7 +28,7 @@ class Task(NamedTuple):
 
 TASKS = {
     "classify": Task(2000, "predict", lambda model, photo: model.predict([photo])),
-    "search": Task(4096, "search", lambda model, photo: model.search([photo])),
+    "search": Task(16_384, "search", lambda model, photo: model.search([photo])),
     "localize": Task(1000, "localize", lambda model, photo: model.heatmap(photo, model.tags_[0])),
 }
 _QUERIES = 20
@@ -37,10 +37,10 @@ _QUERIES = 20
 def start_up(inputs: Inputs) -> Iterator[Row]:
     demo = ["demo", f"output={inputs.scratch / 'demo'}", "overwrite=true"]
     yield _command("--help", "", ["--help"])
+    yield _command("doctor", "", ["doctor"])
     yield _command("demo", "90 composed scenes", demo)
     nothing_compiled = {"NUMBA_CACHE_DIR": str(inputs.scratch / "compiled")}
     yield _command("demo", "the same, compiling its kernels", demo, variables=nothing_compiled)
-    yield _command("doctor", "", ["doctor"])
     words = ["reproduce", "experiment=synthetic", f"output={inputs.scratch}", "overwrite=true"]
     yield _command("reproduce", "synthetic", words)
 
@@ -102,7 +102,7 @@ def _training(inputs: Inputs, task: str, n_photos: int) -> list[str]:
 
 def _uses(inputs: Inputs, task: str, model_name: str) -> Iterator[Row]:
     (_, command, use), folder = TASKS[task], inputs.scratch / task
-    photos = [inputs.photo(number=7 * number) for number in range(_QUERIES)]
+    photos = [inputs.photo(number=inputs.size(29, 2) * number) for number in range(_QUERIES)]
     words = [command, f"model={folder}"]
     words += [f"output={inputs.scratch / 'overlays'}", "overwrite=true"] * (task == "localize")
     yield _command(command, f"one photo; {model_name}", [*words, f"data={photos[0]}"])

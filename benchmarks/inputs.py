@@ -37,7 +37,7 @@ class Inputs:
 
     def objects(self) -> list[Path]:
         """Photos to search in."""
-        return find_images(self.data / "ukbench" if self.data else self.scenes())
+        return find_images(self.data / "ukbench") if self.data else find_images(self.scenes())[::3]
 
     def arrays(self, n: int) -> list[Any]:
         return [np.array(_resized(path, (640, 480))) for path in self.objects()[:n]]

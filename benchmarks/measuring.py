@@ -6,6 +6,7 @@ import re
 import statistics
 import time
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -20,7 +21,9 @@ from codebooklearn.kernels.dispatch import using
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 Work = Callable[[], Any]
 
-_MOST_RUNS, _ENOUGH_SECONDS, _LONG_SECONDS = 7, 2.0, 8.0
+_MOST_RUNS = 7
+patience = ContextVar("patience", default=2.0)
+"""The seconds for which work is repeated."""
 
 
 @dataclass
@@ -77,31 +80,28 @@ class Row:
 
 
 def timed(work: Work) -> tuple[float, Any]:
-    """The median of up to seven runs after a warm-up. Work of over eight seconds is run once."""
+    """The median of up to seven runs after a warm-up. Long work is run once."""
     times: list[float] = []
-    while len(times) < 2 or (len(times) <= _MOST_RUNS and sum(times[1:]) < _ENOUGH_SECONDS):
+    while len(times) < 2 or (len(times) <= _MOST_RUNS and sum(times[1:]) < patience.get()):
         start = time.perf_counter()
         result = work()
         if "cuda" in DEVICES:
             torch.cuda.synchronize()
         times.append(time.perf_counter() - start)
-        if times[0] > _LONG_SECONDS:
+        if times[0] > 4 * patience.get():
             return times[0], result
     return statistics.median(times[1:]), result
 
 
 def difference(ours: Any, theirs: Any) -> float | None:
     """The share of ids that differ, or the largest difference of floats over their peak."""
-    if not isinstance(ours, np.ndarray | torch.Tensor | float) or np.shape(ours) != np.shape(
-        theirs
-    ):
+    is_array = isinstance(ours, np.ndarray | torch.Tensor | float)
+    if not is_array or np.shape(ours) != np.shape(theirs):
         return None
     ours, theirs = as_numpy(ours), as_numpy(theirs)
-    return float(
-        np.abs(ours - theirs).max() / np.abs(ours).max()
-        if ours.dtype.kind == "f"
-        else np.mean(ours != theirs)
-    )
+    if ours.dtype.kind == "f":
+        return float(np.abs(ours - theirs).max() / np.abs(ours).max())
+    return float(np.mean(ours != theirs))
 
 
 @cache
@@ -110,9 +110,10 @@ def limits(device: str) -> tuple[float, float]:
     side = 8192 if device == "cuda" else 1536
     matrix, source = torch.ones(side, side, device=device), torch.ones(2**25, device=device)
     target = torch.empty_like(source)
-    return 2 * side**3 / timed(lambda: matrix @ matrix)[0], 2 * source.nbytes / timed(
-        lambda: target.copy_(source)
-    )[0]
+    product, copy = (
+        timed(work)[0] for work in (lambda: matrix @ matrix, lambda: target.copy_(source))
+    )
+    return 2 * side**3 / product, 2 * source.nbytes / copy
 
 
 def _reset_peak(device: str) -> None:

@@ -17,6 +17,7 @@ from codebooklearn.kernels.intersection import intersection
 from codebooklearn.kernels.keypoints import keypoints
 from codebooklearn.kernels.matvec import matvec
 from codebooklearn.kernels.nearest import Words, nearest
+from codebooklearn.kernels.pairs import pairs
 from codebooklearn.kernels.pool import pool
 from codebooklearn.kernels.scan import scan
 from codebooklearn.kernels.shift import shift
@@ -33,10 +34,8 @@ class Problem:
         self.n, self.m, self.width = (int(self.rng.integers(9, high)) for high in (80, 150, 200))
 
     def nearest(self) -> list[Tensor]:
-        points, words = (
-            self._bytes(self.n),
-            self._bytes(self.m // 2 + 4).repeat(2, 1),
-        )  # all words tie
+        points = self._bytes(self.n)
+        words = self._bytes(self.m // 2 + 4).repeat(2, 1)  # every word has a twin to tie with
         return [
             *nearest(points, Words(words), 1),
             *nearest(points, Words(words), 3),
@@ -88,15 +87,19 @@ class Problem:
     def scan(self) -> list[Tensor]:
         queries, lists = self._sparse(4, self.n), self._sparse(self.n, self.m)
         lists = SparseRows(lists.offsets, lists.columns // 2, lists.values, self.m)  # photos repeat
-        ours, theirs = (
-            self._tensor(self.rng.integers(-(2**63), 2**63, (len(rows.values), 2)), torch.int64)
-            for rows in (queries, lists)
-        )
+        ours, theirs = (self._codes(len(rows.values)) for rows in (queries, lists))
         agreement = self._tensor(np.linspace(1, -1, 129).clip(min=0))
         return [
             scan(queries, ours, queries.values, lists, theirs, agreement, multiply)
             for multiply in (False, True)
         ]
+
+    def pairs(self) -> list[Tensor]:
+        own, words = (
+            self._tensor(self.rng.integers(7, size=n), torch.int32) for n in (self.n, self.m)
+        )
+        inputs = (words, self._codes(self.m), SparseRows.of_groups(own, 8), self._codes(self.n))
+        return [part.int() for limit in (52, 128) for part in pairs(*inputs, limit)]
 
     def signs(self) -> list[Tensor]:
         rows, ids = (
@@ -122,6 +125,9 @@ class Problem:
 
     def _bytes(self, n_rows: int) -> Tensor:
         return self._tensor(self.rng.integers(256, size=(n_rows, self.width)), torch.uint8)
+
+    def _codes(self, n_rows: int) -> Tensor:
+        return self._tensor(self.rng.integers(-(2**63), 2**63, (n_rows, 2)), torch.int64)
 
     def _sparse(self, n_rows: int, n_columns: int) -> SparseRows:
         values = self.rng.random((n_rows, n_columns)) * (self.rng.random((n_rows, n_columns)) < 0.3)

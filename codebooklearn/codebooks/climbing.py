@@ -85,7 +85,7 @@ class WithinRadius:
 
     def _sums(self, modes: Tensor) -> Tensor:
         cells, distances = nearest(modes, self.centres, 1)
-        groups = members_of(cells[:, 0], len(self.centres))
+        groups = SparseRows.of_groups(cells[:, 0], len(self.centres))
         used = groups.lengths.nonzero()[:, 0]
         farthest = torch.segment_reduce(
             distances[groups.columns, 0].sqrt(), "max", offsets=groups.offsets
@@ -109,7 +109,9 @@ class WithinRadius:
 
     @cached_property
     def _cells(self) -> SparseRows:
-        return members_of(nearest(self.points.vectors, self.centres, 1)[0][:, 0], len(self.centres))
+        return SparseRows.of_groups(
+            nearest(self.points.vectors, self.centres, 1)[0][:, 0], len(self.centres)
+        )
 
 
 class NearestModes:
@@ -159,12 +161,6 @@ class NearestModes:
         return in_shares(
             lambda rows: beam(self.points[rows], parents[rows], links, words, k), len(self.points)
         )
-
-
-def members_of(groups: Tensor, n_groups: int) -> SparseRows:
-    """For each group, a one at the rows that lie in it."""
-    rows = SparseRows.identity(len(groups), groups.device)
-    return SparseRows(rows.offsets, groups.int(), rows.values, n_groups).transposed
 
 
 def shared_pool(shares: SparseRows, points: Tensor) -> Tensor:

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from codebooklearn.codebooks.base import UnsupervisedCodebook
-from codebooklearn.codebooks.climbing import members_of, shared_pool
+from codebooklearn.codebooks.climbing import shared_pool
 from codebooklearn.codebooks.space import rounded_like
 from codebooklearn.codebooks.vocabulary import Vocabulary, distinct_rows
 from codebooklearn.core.arrays import Array, Seed, as_numpy
+from codebooklearn.core.sparse import SparseRows
 from codebooklearn.core.team import in_shares
 from codebooklearn.kernels.nearest import Words
 
@@ -81,7 +82,8 @@ class _SharedSample:
             return torch.from_numpy(ids[:, 0]), torch.from_numpy(distances[:, 0])
 
         ids, distances = in_shares(search, len(self.points))
-        sums = shared_pool(members_of(ids.to(self.points.device), len(centres)), self.points)
+        members = SparseRows.of_groups(ids.to(self.points.device), len(centres))
+        sums = shared_pool(members, self.points)
         return ids.numpy(), distances.numpy(), as_numpy(sums[:, :-1])
 
 

@@ -80,6 +80,12 @@ class SparseRows:
         return cls(offsets, offsets[:-1].int(), torch.ones(size, device=device), size)
 
     @classmethod
+    def of_groups(cls, groups: Tensor, n_groups: int) -> Self:
+        """A row for each group, with a one at each place of `groups` that names it."""
+        places = cls.identity(len(groups), groups.device)
+        return cls(places.offsets, groups.int(), places.values, n_groups).transposed
+
+    @classmethod
     def stack(cls, parts: Sequence[Self]) -> Self:
         if len(parts) == 1:
             return parts[0]

@@ -9,15 +9,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from codebooklearn.core.sparse import expand_runs, offsets_of, sum_runs
-from codebooklearn.kernels.scan import hamming
+from codebooklearn.core.sparse import SparseRows, expand_runs, offsets_of, sum_runs
+from codebooklearn.kernels.pairs import pairs
 from codebooklearn.matching.postings import Postings
 
 _MOST_MATCHES, _MOST_PROPOSALS = 400, 24
-_ROUGH, _FINE = (
-    0.08,
-    0.02,
-)  # how far a match may land from its place, as a share of the query's extent
+# How far a match may land from its place, as a share of the query's extent.
+_ROUGH, _FINE = 0.08, 0.02
 _TURN = 0.6  # how far its turn and zoom, as a complex ratio to the proposal's, may be from 1
 _DIFFERING_BITS = 0.32  # the share up to which two codes are a match
 
@@ -82,18 +80,13 @@ def verify(query: Postings, candidates: Postings) -> Verified:
 
 def _matches(query: Postings, candidates: Postings) -> tuple[Tensor, Tensor, Tensor]:
     """Pairs in one word with near codes, best first: each one's candidate and both frames."""
-    words, by_word = query.entries.columns.sort(stable=True)
-    edges = offsets_of(torch.bincount(words, minlength=query.entries.n_columns))
-    starts, lengths = (
-        part.index_select(0, candidates.entries.columns) for part in (edges, edges.diff())
+    by_word = SparseRows.of_groups(query.entries.columns, query.entries.n_columns)
+    limit = int(_DIFFERING_BITS * 64 * query.codes.shape[1])
+    theirs, ours, distances = pairs(
+        candidates.entries.columns, candidates.codes, by_word, query.codes, limit
     )
-    shared = lengths.nonzero()[:, 0]
-    runs, places = expand_runs(starts[shared], lengths[shared])
-    ours, theirs = by_word[places], shared[runs]
-    distances = hamming(query.codes.index_select(0, ours), candidates.codes.index_select(0, theirs))
-    near = (distances <= _DIFFERING_BITS * 64 * query.codes.shape[1]).nonzero()[:, 0]
-    owners = torch.searchsorted(candidates.entries.offsets, theirs[near], right=True) - 1
-    order = near[(owners * 1024 + distances[near]).argsort(stable=True)]
+    owners = torch.searchsorted(candidates.entries.offsets, theirs, right=True) - 1
+    order = (owners * 1024 + distances).argsort(stable=True)
     counts = torch.bincount(owners, minlength=len(candidates))
     owners, kept = expand_runs(offsets_of(counts)[:-1], counts.clamp(max=_MOST_MATCHES))
     return owners, query.frames[ours[order[kept]]], candidates.frames[theirs[order[kept]]]
