@@ -77,18 +77,14 @@ class Inputs:
         if self.data:
             stored = np.load(self.data / "qp/scene15_counts.npz")
             cells = stored["counts"] / (2 * stored["counts"].sum((1, 2), keepdims=True))
-            histograms, labels = (
-                np.hstack([cells.sum(1), cells.reshape(len(cells), -1)]),
-                stored["labels"],
-            )
+            histograms = np.hstack([cells.sum(1), cells.reshape(len(cells), -1)])
+            labels = stored["labels"]
         else:
             photos, names = read_labelled(self.scenes())
             bags = cl.DenseSIFT((16,), device="cpu").transform(photos)
             book = cl.GraphCodebook(2000, n_iterations=1, device="cpu")
-            histograms, labels = (
-                cl.BagOfWords(book, device="cpu").fit_transform(bags).toarray(),
-                np.unique(names, return_inverse=True)[1],
-            )
+            histograms = cl.BagOfWords(book, device="cpu").fit_transform(bags).toarray()
+            labels = np.unique(names, return_inverse=True)[1]
         order = np.random.default_rng(0).permutation(len(labels))
         return histograms[order].astype(np.float32), labels[order].astype(np.int64)
 

@@ -37,10 +37,8 @@ def search(inputs: Inputs) -> Iterator[Row]:
         ("graph", book.words_, book.predict(bags)),
         ("k-means", kmeans.centroids, kmeans.assign(floats)[1]),
     ):
-        counts, sizes = (
-            scipy.sparse.csr_matrix((np.ones(len(ids)), (owners, ids))),
-            np.bincount(ids),
-        )
+        counts = scipy.sparse.csr_matrix((np.ones(len(ids)), (owners, ids)))
+        sizes = np.bincount(ids)
         row.notes[label] = {
             "distortion": round(float(np.square(floats - words[ids]).sum(1).mean())),
             "spread of word sizes over their mean": round(float(sizes.std() / sizes.mean()), 3),
@@ -60,10 +58,8 @@ def search(inputs: Inputs) -> Iterator[Row]:
 
 def query(inputs: Inputs) -> Iterator[Row]:
     """Building is not timed, so COLMAP trains for one iteration and ASMK gets our words."""
-    bags, n_words = (
-        cl.KeypointSIFT(1000, device="cpu").transform(inputs.objects()),
-        inputs.size(16_384, 1000),
-    )
+    bags = cl.KeypointSIFT(1000, device="cpu").transform(inputs.objects())
+    n_words = inputs.size(16_384, 1000)
     models = {device: _unverified(n_words, device).fit(bags) for device in DEVICES}
 
     def in_turn(ask: Any) -> Work:
@@ -180,10 +176,8 @@ def _asmk(bags: Any, centroids: Any) -> Work:
             "similarity": {"similarity_threshold": 0.0, "alpha": 3.0},
         },
     }
-    floats, owners = (
-        bags.descriptors.astype(np.float32),
-        np.repeat(np.arange(len(bags)), bags.counts),
-    )
+    floats = bags.descriptors.astype(np.float32)
+    owners = np.repeat(np.arange(len(bags)), bags.counts)
     each = np.split(floats, bags.counts.cumsum()[:-1])
 
     def build() -> Any:

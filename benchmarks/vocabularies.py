@@ -55,10 +55,8 @@ def beam(inputs: Inputs) -> Iterator[Row]:
     import faiss
 
     n_words = inputs.size(262_144, 8192)
-    training, queries = (
-        inputs.descriptors(8 * n_words),
-        inputs.descriptors(inputs.size(20_000, 5000), half=1),
-    )
+    training = inputs.descriptors(8 * n_words)
+    queries = inputs.descriptors(inputs.size(20_000, 5000), half=1)
     for points, size in (
         (training[::10], n_words // 16),
         (training, n_words // 16),

@@ -119,11 +119,9 @@ def _clarabel(deltas: Any, C: float) -> Work:
         [scipy.sparse.hstack([deltas, scipy.sparse.eye(n)]), scipy.sparse.eye(m + n)], format="csc"
     )
     settings = clarabel.DefaultSettings()
-    settings.verbose, settings.direct_solve_method, settings.max_threads = (
-        False,
-        "faer",
-        torch.get_num_threads(),
-    )
+    settings.verbose = False
+    settings.direct_solve_method = "faer"
+    settings.max_threads = torch.get_num_threads()
     settings.tol_gap_rel = settings.tol_feas = 1e-6
     costs, bounds = np.r_[np.zeros(m), np.full(n, C)], np.r_[-np.ones(n), np.zeros(m + n)]
     return lambda: (

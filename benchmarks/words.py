@@ -35,10 +35,8 @@ def kmeans(inputs: Inputs) -> Iterator[Row]:
 def nearest(inputs: Inputs) -> Iterator[Row]:
     import faiss
 
-    training, queries = (
-        inputs.descriptors(64_000),
-        inputs.descriptors(inputs.size(200_000, 40_000), half=1),
-    )
+    training = inputs.descriptors(64_000)
+    queries = inputs.descriptors(inputs.size(200_000, 40_000), half=1)
     noise = np.random.default_rng(0).standard_normal((24_000, 384), np.float32)
     for name, known, new in (
         (f"{len(queries):,} SIFT", training, queries),

@@ -59,10 +59,8 @@ class Problem:
         return [triplets(self._sparse(9, 5 * 23), indices, 23).dense()]
 
     def matvec(self) -> list[Tensor]:
-        rows, vector = (
-            self._sparse(self.n, self.m),
-            self._tensor(self.rng.random(self.m), torch.float64),
-        )
+        rows = self._sparse(self.n, self.m)
+        vector = self._tensor(self.rng.random(self.m), torch.float64)
         return [product := matvec(rows, vector), matvec(rows, product, transpose=True)]
 
     def ascent(self) -> list[Tensor]:

@@ -38,18 +38,11 @@ def doctor() -> None:
     verdicts = {
         (name, device): agrees(name, device) for device in devices for name in primitives_on(device)
     }
-    print_table(
-        ["kernel", "device", "runs as", "against the plain form on the CPU"],
-        (
-            [
-                name,
-                device,
-                _VARIANTS[variant_for(f"codebooklearn.kernels.{name}", device)],
-                "ok" if is_right else "WRONG",
-            ]
-            for (name, device), is_right in verdicts.items()
-        ),
-    )
+    rows = [
+        [name, device, _runs_as(name, device), "ok" if is_right else "WRONG"]
+        for (name, device), is_right in verdicts.items()
+    ]
+    print_table(["kernel", "device", "runs as", "against the plain form on the CPU"], rows)
     if not all(verdicts.values()):
         raise InputError(
             "some kernels are wrong on this machine: do not use that device, and report this output"
@@ -71,3 +64,7 @@ def describe(device: torch.device) -> str:
         f"{get_host_cpu_name()}, {torch.backends.cpu.get_cpu_capability()}, "
         f"{torch.get_num_threads()} threads"
     )
+
+
+def _runs_as(primitive: str, device: torch.device) -> str:
+    return _VARIANTS[variant_for(f"codebooklearn.kernels.{primitive}", device)]

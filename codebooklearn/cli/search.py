@@ -33,28 +33,19 @@ def search(
             photos, k, [box] * len(photos), object=object
         )
     note_skipped(hits.problems)
-    answers = [
-        {"query": str(photo), "problem": hits.problems.get(query), "hits": _hits_of(hits, query)}
-        for query, photo in enumerate(photos)
-    ]
     if format == "json":
+        answers = [
+            {"query": str(photo), "problem": hits.problems.get(row), "hits": _hits_of(hits, row)}
+            for row, photo in enumerate(photos)
+        ]
         print(json.dumps(answers))
         return
     header, rows = ["query", "rank", "id", "score", "inliers", "match"], []
     for query, photo in enumerate(photos):
-        found = _hits_of(hits, query)
-        rows += [
-            [
-                photo,
-                rank,
-                hit["id"],
-                hit["score"],
-                hit["inliers"],
-                "yes" if hit["is_match"] else "no",
-            ]
-            for rank, hit in enumerate(found, 1)
-        ]
-        if not found:
+        for rank, hit in enumerate(_hits_of(hits, query), 1):
+            verdict = "yes" if hit["is_match"] else "no"
+            rows.append([photo, rank, hit["id"], hit["score"], hit["inliers"], verdict])
+        if not hits.ids[query]:
             rows.append([photo, "", "", "", "", "unreadable" if query in hits.problems else "no"])
     if format == "csv":
         write_table(sys.stdout, header, rows)

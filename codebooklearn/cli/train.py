@@ -83,9 +83,9 @@ def train(
 def fit(model: Any, data: str, test: str | None = None) -> Trained:
     if isinstance(model, ImageClassifier):
         return _fit_classifier(model, data, test)
-    return (
-        _fit_search(model, data) if isinstance(model, ImageSearch) else _fit_localizer(model, data)
-    )
+    if isinstance(model, ImageSearch):
+        return _fit_search(model, data)
+    return _fit_localizer(model, data)
 
 
 def _fit_classifier(model: ImageClassifier, data: str, test: str | None) -> Trained:
@@ -95,34 +95,21 @@ def _fit_classifier(model: ImageClassifier, data: str, test: str | None) -> Trai
     metrics: Metrics = {
         "classes": model.classes_.tolist(),
         "n_words": model.encoder_.codebook_.n_words_,
+        "validation": model.validation_,
     }
-    metrics["validation"] = model.validation_
-    if model.validation_:
-        print_table(
-            ["weights", "classifier", "held-out accuracy", ""],
-            (
-                [
-                    row["weights"],
-                    row["classifier"],
-                    f"{row['accuracy']:.1%}",
-                    "kept" if row["chosen"] else "",
-                ]
-                for row in model.validation_
-            ),
-        )
-    judged = tasks.judge(
-        [photos[row] for row in model.held_out_],
-        [labels[row] for row in model.held_out_],
-        model.held_out_scores_,
-        model.classes_,
-    )
+    if rows := [
+        [row["weights"], row["classifier"], f"{row['accuracy']:.1%}", "kept" * row["chosen"]]
+        for row in model.validation_
+    ]:
+        print_table(["weights", "classifier", "held-out accuracy", ""], rows)
+    held_out = [photos[row] for row in model.held_out_], [labels[row] for row in model.held_out_]
+    judged = tasks.judge(*held_out, model.held_out_scores_, model.classes_)
     if tested:
         answers = model.classify(tested[0])
         note_skipped(answers.problems)
         judged = tasks.judge(*tested, answers.scores, model.classes_)
-        metrics["test_accuracy"] = sum(row.label == row.guess for row in judged) / max(
-            len(judged), 1
-        )
+        n_right = sum(row.label == row.guess for row in judged)
+        metrics["test_accuracy"] = n_right / max(len(judged), 1)
         metrics["test_skipped"] = list(answers.problems.values())
         print(f"test accuracy: {metrics['test_accuracy']:.1%} of {len(judged):,} photos")
     return (

@@ -65,9 +65,8 @@ class Codebook(Estimator, ABC):
         if not len(descriptors):
             return descriptors.new_empty((0, k), dtype=torch.int32)
         self._check_width(descriptors.shape[1])
-        return self.vocabulary_.search(
-            self.space_.enter(descriptors), k, self._beam_width(self.vocabulary_)
-        )[0]
+        points = self.space_.enter(descriptors)
+        return self.vocabulary_.search(points, k, self._beam_width(self.vocabulary_))[0]
 
     def assign_softly(self, descriptors: Tensor, k: int) -> Tensor:
         """Up to `k` words for each descriptor. Where a beam finds too few, the nearest repeats."""
@@ -133,9 +132,8 @@ class UnsupervisedCodebook(Codebook):
         """The training points, and the number of words wanted."""
         if (bags := as_bags(X)) is not None:
             n_words = self._size_for(int(bags.counts.sum()))
-            return bags.sample(n_words * self.samples_per_word, rng).whole(
-                self._device
-            ).descriptors, n_words
+            sample = bags.sample(n_words * self.samples_per_word, rng)
+            return sample.whole(self._device).descriptors, n_words
         points = as_points(X, "descriptors", min_rows=1)
         n_words = self._size_for(len(points))
         return draw_points(points, n_words * self.samples_per_word, rng).to(self._device), n_words

@@ -17,9 +17,7 @@ from codebooklearn.experiments.findings import Setup
 from codebooklearn.experiments.ladder import word_counts
 from codebooklearn.features.dense import DenseSIFT
 from codebooklearn.matching.similarity import intersection_kernel
-from codebooklearn.metrics import (
-    average_precision,
-)
+from codebooklearn.metrics import average_precision
 from codebooklearn.supervision.codebook import WeaklySupervisedCodebook
 from codebooklearn.supervision.embedding import TagEmbedding
 

@@ -24,10 +24,9 @@ def convergence(
 ) -> Findings:
     findings = Findings(
         "Convergence of bootstrapping and of alternating optimisation",
-        "The paper's accuracy peaks at round 3, with 90,000 triplets a round. Its "
-        "alternating optimisation is run on GRAZ "
-        "and can stall as printed; ours, on the augmented Lagrangian, is run once on these "
-        "photos. One vocabulary serves every split.",
+        "The paper's accuracy peaks at round 3, with 90,000 triplets a round. Its alternating "
+        "optimisation is run on GRAZ and can stall as printed; ours, on the augmented Lagrangian, "
+        "is run once on these photos. One vocabulary serves every split.",
     )
     histograms, names, n_words = encoded_photos(setup, n_words)
     labels = np.unique(names, return_inverse=True)[1]
@@ -39,14 +38,9 @@ def convergence(
                 paper_weights(n_words, n_triplets, rounds), seed
             ).fit(training, own)
             for number, entry in enumerate(learner.history_, 1):
-                weighted = weigh(
-                    histograms, torch.tensor(entry["weights"], device=histograms.device)
-                )
-                findings.record(
-                    "accuracy, %",
-                    f"round {number}",
-                    split.knn(weighted, EqualWeights(), PLAIN_VOTE),
-                )
+                weights = torch.tensor(entry["weights"], device=histograms.device)
+                accuracy = split.knn(weigh(histograms, weights), EqualWeights(), PLAIN_VOTE)
+                findings.record("accuracy, %", f"round {number}", accuracy)
             advance(1)
 
     with stage("solvers"):

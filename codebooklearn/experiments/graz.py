@@ -1,7 +1,6 @@
 """Cai et al., Table 1: an object against its background."""
 
 import numpy as np
-import torch
 
 from codebooklearn.core.progress import stage
 from codebooklearn.experiments.findings import Findings, Setup
@@ -45,20 +44,13 @@ def graz(
     published = _GRAZ_02 if any("car" in name.lower() for name in classes) else _GRAZ_01
     with stage("splits", repeats * len(classes)) as advance:
         for name in classes:
-            for kind, figures in published.items():
+            for kind, (equal, learnt) in published.items():
                 if kind in name.lower():
-                    findings.paper |= dict(
-                        zip(
-                            [(name, "equal weights"), (name, "the paper's method")],
-                            figures,
-                            strict=True,
-                        )
-                    )
+                    findings.paper[name, "equal weights"] = equal
+                    findings.paper[name, "the paper's method"] = learnt
             rows = np.flatnonzero((names == name) | is_background | ~is_background.any())
-            labels, own = (
-                (names[rows] == name).astype(int),
-                histograms[torch.as_tensor(rows, device=histograms.device)],
-            )
+            labels = (names[rows] == name).astype(int)
+            own = histograms[rows]
             size = min(n_training, 2 * int(np.bincount(labels).min()) // 3)
             for seed in range(repeats):
                 split = Split.drawn(setup, labels, size, seed, n_testing=max(size // 2, 1))

@@ -22,9 +22,9 @@ def localization(setup: Setup, *, repeats: int = 3, features: str = "dense") -> 
     bags = setup.describe(TagLocalizer.default_features if is_dense else DINOv2(), photos)
     findings = Findings(
         "Heat maps against masks: mean ROC AUC",
-        "The paper shows pictures and gives no score. Training sees tags alone. Each tag's "
-        "heat map, among its photo's own tags, "
-        "is scored on an 8-pixel grid. Constants were chosen on the even photos, counting from 0.",
+        "The paper shows pictures and gives no score. Training sees tags alone. Each tag's heat "
+        "map, among its photo's own tags, is scored on an 8-pixel grid. Constants were chosen on "
+        "the even photos, counting from 0.",
     )
     methods = {
         "default TagLocalizer": TagLocalizer(),

@@ -1,11 +1,11 @@
 """Cai et al., Table 3: finding known landmarks."""
 
+from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from codebooklearn.bags import Bags
 from codebooklearn.core.errors import InputError
@@ -16,9 +16,7 @@ from codebooklearn.experiments.findings import Findings, Setup
 from codebooklearn.experiments.ladder import word_counts
 from codebooklearn.matching.index import InvertedIndex
 from codebooklearn.matching.objects import object_weights
-from codebooklearn.metrics import (
-    oxford_average_precision,
-)
+from codebooklearn.metrics import oxford_average_precision
 from codebooklearn.models.search import ImageSearch
 
 _PAPERS_LANDMARKS = {
@@ -46,10 +44,9 @@ def oxford(
     model = setup.make(ImageSearch()).fit(bags)
     findings = Findings(
         "Oxford buildings: mean average precision, %",
-        f"{len(photos):,} photos and {model.codebook_.n_words_:,} words; the paper has 5,062 "
-        "and a million, and fewer "
-        "distractors read higher. The search's constants were chosen on the four landmarks "
-        "that the paper leaves out.",
+        f"{len(photos):,} photos and {model.codebook_.n_words_:,} words; the paper has 5,062 and "
+        "a million, and fewer distractors read higher. The search's constants were chosen on the "
+        "four landmarks that the paper leaves out.",
         {
             (_KNOWN, "equal weights"): 52.53,
             (_KNOWN, "idf"): 53.01,
@@ -66,13 +63,12 @@ def oxford(
     counts = model.index_.catalogue_.photos_at(np.arange(len(photos))).word_counts()
     query_counts = word_counts(setup, cropped, model.codebook_)
     plain = setup.make(InvertedIndex()).add(counts)
+    unverified = copy(model).set_params(verify=0)
 
     rankings = {
         "tf-idf intersection": plain.search(query_counts, len(photos)).ids,
-        "Hamming codes, unverified": model.set_params(verify=0).search(cropped, len(photos)).ids,
-        "default ImageSearch": model.set_params(verify=ImageSearch().verify)
-        .search(cropped, len(photos))
-        .ids,
+        "Hamming codes, unverified": unverified.search(cropped, len(photos)).ids,
+        "default ImageSearch": model.search(cropped, len(photos)).ids,
     }
     is_papers = np.array([query.landmark in _PAPERS_LANDMARKS for query in queries])
     for method, ranked in rankings.items():
@@ -118,11 +114,10 @@ class _KnownObjects:
         others = set(range(n_photos)) - own[0].relevant - own[0].junk
         positives = rng.permutation(sorted(views))[:n_positives].tolist()
         negatives = rng.permutation(sorted(others))[:n_negatives].tolist()
-        training = torch.tensor(positives + negatives, device=self.counts.device)
-        weights = object_weights(self.counts[training], len(positives), rng)
+        weights = object_weights(self.counts[np.array(positives + negatives)], len(positives), rng)
         self.model.learn_object(landmark, positives, negatives)
 
-        bags, counts = self.query_bags[rows], self.query_counts[training.new_tensor(rows)]
+        bags, counts = self.query_bags[rows], self.query_counts[np.array(rows)]
         answers = {
             "equal weights": self.plain.search(counts, n_photos, weights="equal"),
             "idf": self.plain.search(counts, n_photos),
@@ -137,36 +132,26 @@ class _KnownObjects:
 
 
 def _precisions(rankings: Any, queries: list[_Query], training: set[int]) -> Any:
-    return np.array(
-        [
-            100
-            * oxford_average_precision(ranking, query.relevant - training, query.junk | training)
-            for ranking, query in zip(rankings, queries, strict=True)
-        ]
-    )
+    precisions = [
+        oxford_average_precision(ranking, query.relevant - training, query.junk | training)
+        for ranking, query in zip(rankings, queries, strict=True)
+    ]
+    return 100 * np.array(precisions)
 
 
 def _read_queries(root: Path, numbers: dict[str, int]) -> list[_Query]:
+    def graded(query: Path, grade: str) -> set[int]:
+        stems = query.with_name(query.name.replace("_query", f"_{grade}")).read_text().split()
+        return {numbers[stem] for stem in stems if stem in numbers}
+
     queries = []
     for path in sorted(root.rglob("*_query.txt")):
         name, *box = path.read_text().split()
-        good, ok, junk = (
-            {
-                numbers[stem]
-                for stem in path.with_name(path.name.replace("_query", f"_{grade}"))
-                .read_text()
-                .split()
-                if stem in numbers
-            }
-            for grade in ("good", "ok", "junk")
-        )
         if (stem := name.removeprefix("oxc1_")) not in numbers:
             raise InputError(f"{path} asks for the photo {stem}, which is not in {root}: add it")
-        queries.append(
-            _Query(
-                path.name.rsplit("_", 2)[0], numbers[stem], list(map(float, box)), good | ok, junk
-            )
-        )
+        landmark, corners = path.name.rsplit("_", 2)[0], list(map(float, box))
+        relevant = graded(path, "good") | graded(path, "ok")
+        queries.append(_Query(landmark, numbers[stem], corners, relevant, graded(path, "junk")))
     if not queries:
         raise InputError(
             f"{root} has no *_query.txt: give a folder with Oxford's photos and its ground truth"

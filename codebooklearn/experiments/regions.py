@@ -33,19 +33,16 @@ def regions(setup: Setup, *, repeats: int = 5, n_words: int = 2000) -> Findings:
     bags, labels, setting = Bags(parts), np.unique(names, return_inverse=True)[1], "accuracy, %"
     findings = Findings(
         "Regions of nine classes, by their nearest training region",
-        f"{len(bags):,} regions of MSRC v2, half of the photos for training. The paper has "
-        "275 test regions of a smaller set; its figure is summed from its Table 2.",
+        f"{len(bags):,} regions of MSRC v2, half of the photos for training. The paper has 275 "
+        "test regions of a smaller set; its figure is summed from its Table 2.",
         {(setting, "graph with labels"): 96.0},
     )
     nearest = IntersectionKNN(1, hubness=0)
     with stage("splits", repeats) as advance:
         for seed in range(repeats):
-            is_training = (np.random.default_rng(seed).permutation(len(photos)) % 2 == 0)[
-                list(owners)
-            ]
-            split = Split(
-                setup, labels, np.flatnonzero(is_training), np.flatnonzero(~is_training), seed
-            )
+            is_even = np.random.default_rng(seed).permutation(len(photos)) % 2 == 0
+            training, testing = (np.flatnonzero(half[list(owners)]) for half in (is_even, ~is_even))
+            split = Split(setup, labels, training, testing, seed)
             for method, book in (
                 ("graph", GraphCodebook(n_words)),
                 ("graph with labels", WeaklySupervisedCodebook(n_words)),

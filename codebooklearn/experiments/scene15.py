@@ -26,8 +26,8 @@ def scene15(
     ours = f"{n_words} words, levels 0-1, soft counts"
     findings = Findings(
         "Scene-15: mean accuracy of the classes, %",
-        "The paper does not give its SIFT settings; ours are the classifier's defaults. Each split "
-        "learns its own vocabulary from its training photos. Soft counts are ours, not the "
+        "The paper does not give its SIFT settings; ours are the classifier's defaults. Each "
+        "split learns its own vocabulary from its training photos. Soft counts are ours, not the "
         "paper's.",
         {
             (few, "equal weights"): 70.3,

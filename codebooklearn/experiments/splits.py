@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import SVC
@@ -22,9 +21,7 @@ from codebooklearn.encoding import BagOfWords
 from codebooklearn.experiments.findings import Setup
 from codebooklearn.kernels.intersection import intersection
 from codebooklearn.matching.classifiers import IntersectionKNN
-from codebooklearn.metrics import (
-    equal_error_rate,
-)
+from codebooklearn.metrics import equal_error_rate
 from codebooklearn.models.classifier import ImageClassifier
 from codebooklearn.weights.learning import CodewordWeights, WordWeights
 
@@ -83,11 +80,7 @@ class Split:
         return cls(setup, labels, training, testing, seed)
 
     def of(self, histograms: SparseRows) -> tuple[SparseRows, SparseRows]:
-        training, testing = (
-            torch.as_tensor(rows, device=histograms.device)
-            for rows in (self.training, self.testing)
-        )
-        return histograms[training], histograms[testing]
+        return histograms[self.training], histograms[self.testing]
 
     def accuracy(self, guesses: Any) -> float:
         return 100 * float(balanced_accuracy_score(self.labels[self.testing], guesses))

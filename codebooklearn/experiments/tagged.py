@@ -19,10 +19,10 @@ def tagged(setup: Setup, *, repeats: int = 5, n_words: int = 2000, sweeps: bool 
     collection = Collection.read(setup)
     findings = Findings(
         "Search by tag: a photo is relevant to each tag that it shares with the query",
-        f"{len(collection.bags):,} photos and {len(collection.queries):,} held-out queries "
-        "stand in for the paper's 60,000 from Flickr, which "
-        "are not published. Its figures are mAP@3 in per cent for near-duplicates at 6 "
-        "layers, so only their order compares. Sweeps are run once.",
+        f"{len(collection.bags):,} photos and {len(collection.queries):,} held-out queries stand "
+        "in for the paper's 60,000 from Flickr, which are not published. Its figures are mAP@3 in "
+        "per cent for near-duplicates at 6 layers, so only their order compares. Sweeps are run "
+        "once.",
         {
             (_MAP, "tree, 1 paths"): 35.6,
             (_MAP, "tree, 3 paths"): 40.6,

@@ -42,10 +42,7 @@ def timing(setup: Setup, *, repeats: int = 3, n_words: int = 10_000) -> Findings
                 built = time.perf_counter()
                 index.search(word_counts(setup, collection.queries, book))
                 findings.record(building, method, built - start)
-                findings.record(
-                    searching,
-                    method,
-                    1000 * (time.perf_counter() - built) / len(collection.queries),
-                )
+                each = (time.perf_counter() - built) / len(collection.queries)
+                findings.record(searching, method, 1000 * each)
             advance(1)
     return findings

@@ -10,9 +10,7 @@ from codebooklearn.data.folders import find_images
 from codebooklearn.experiments.findings import Curves, Findings, Setup
 from codebooklearn.experiments.ladder import codebook_ladder, word_counts
 from codebooklearn.matching.index import InvertedIndex
-from codebooklearn.metrics import (
-    ukbench_score,
-)
+from codebooklearn.metrics import ukbench_score
 from codebooklearn.models.search import ImageSearch
 
 _DEVELOPMENT_PHOTOS = 300
@@ -30,9 +28,9 @@ def ukbench(setup: Setup, *, repeats: int = 3, n_words: int = 16_384) -> Finding
     bags = setup.describe(ImageSearch.default_features, photos)
     findings = Findings(
         "UKBench: right photos among the best four",
-        f"{len(photos):,} of the 10,200 photos, every one a query; the paper's Fig. 4 is a "
-        "plot, with no figures to quote. "
-        f"The search's constants were chosen on the first {_DEVELOPMENT_PHOTOS}.",
+        f"{len(photos):,} of the 10,200 photos, every one a query; the paper's Fig. 4 is a plot, "
+        "with no figures to quote. The search's constants were chosen on the first "
+        f"{_DEVELOPMENT_PHOTOS}.",
     )
     ladder = f"{n_words} words, tf-idf"
     with stage("repeats", repeats) as advance:
@@ -49,13 +47,8 @@ def ukbench(setup: Setup, *, repeats: int = 3, n_words: int = 16_384) -> Finding
                     )
             for method, book in codebook_ladder(setup, bags, n_words, seed):
                 counts = word_counts(setup, bags, book)
-                findings.record(
-                    ladder,
-                    method,
-                    ukbench_score(
-                        setup.make(InvertedIndex()).add(counts).search(counts, 4).ids, relevant
-                    ),
-                )
+                ranked = setup.make(InvertedIndex()).add(counts).search(counts, 4).ids
+                findings.record(ladder, method, ukbench_score(ranked, relevant))
             advance(1)
     tree = [findings.mean(ladder, f"tree, {paths} paths") for paths in (1, 3, 5)]
     series = {"tree": ((1, 3, 5), tree), "graph": ((1, 5), [findings.mean(ladder, "graph")] * 2)}

@@ -109,10 +109,8 @@ def _quarter_colours(pixels: Tensor, sizes: tuple[int, ...], step: int) -> Tenso
 @lru_cache(maxsize=256)
 def _halves(side: int, size: int, step: int, device: torch.device) -> Tensor:
     """The matrix that averages a halved side over the first and second half of each patch."""
-    starts = (np.array(patch_corners(side, size, step))[:, None] + [0, size // 2]).reshape(
-        -1, 1
-    ) // 2
-    offsets = np.arange((side + 1) // 2) - starts
-    return torch.tensor(
-        ((offsets >= 0) & (offsets < size // 4)) / (size // 4), dtype=torch.float32, device=device
-    )
+    corners = np.array(patch_corners(side, size, step))
+    starts = np.column_stack([corners, corners + size // 2]).reshape(-1, 1) // 2
+    offsets, length = np.arange((side + 1) // 2) - starts, size // 4
+    is_inside = (offsets >= 0) & (offsets < length)
+    return torch.tensor(is_inside / length, dtype=torch.float32, device=device)

@@ -121,9 +121,6 @@ def _run(
     xs, ys = np.meshgrid(
         (np.arange(columns) + 0.5) * width / columns, (np.arange(rows) + 0.5) * height / rows
     )
-    frames = np.stack(
-        np.broadcast_arrays(xs, ys, math.sqrt(width * height / xs.size), 0), -1
-    ).reshape(-1, 4)
-    return normalize(descriptors.float()).contiguous(), torch.tensor(
-        frames, dtype=torch.float32, device=device
-    )
+    size = math.sqrt(width * height / xs.size)
+    frames = np.stack(np.broadcast_arrays(xs, ys, size, 0), -1).reshape(-1, 4).astype(np.float32)
+    return normalize(descriptors.float()).contiguous(), torch.as_tensor(frames, device=device)

@@ -84,9 +84,8 @@ class Catalogue:
         owners = np.searchsorted(self.edges, places, side="right") - 1
         keys = np.empty(len(places), object)
         for owner in np.unique(owners):
-            keys[owners == owner] = self.segments[owner].keys[
-                places[owners == owner] - self.edges[owner]
-            ]
+            rows = places[owners == owner] - self.edges[owner]
+            keys[owners == owner] = self.segments[owner].keys[rows]
         return ids_of(keys)
 
     def photos_at(self, places: Places) -> Postings:

@@ -29,10 +29,8 @@ def object_weights(
     is_shared = torch.bincount(histograms[:n_positives].columns, minlength=counts.n_columns) >= 2
     weights = np.zeros(counts.n_columns)
     if is_shared.any():
-        pairs, n_negatives = (
-            np.array(list(permutations(range(n_positives), 2))),
-            len(counts) - n_positives,
-        )
+        pairs = np.array(list(permutations(range(n_positives), 2)))
+        n_negatives = len(counts) - n_positives
         pair, negative = np.divmod(
             draw_rows(len(pairs) * n_negatives, _MOST_TRIPLETS, rng), n_negatives
         )

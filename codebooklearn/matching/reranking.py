@@ -45,10 +45,9 @@ class Reranking:
 
     def expand(self, min_inliers: int) -> bool:
         """Let each verified match search too, with its features from the query's area."""
-        ranked = sorted(self.matches, key=lambda place: -len(self.matches[place]))[
-            :_MOST_EXPANSIONS
-        ]
-        places = [place for place in ranked if len(self.matches[place]) >= min_inliers]
+        ranked = sorted(self.matches, key=lambda place: -len(self.matches[place]))
+        verified = [place for place in ranked if len(self.matches[place]) >= min_inliers]
+        places = verified[:_MOST_EXPANSIONS]
         if not places:
             return False
         photos = self.index.catalogue_.photos_at(np.array(places))

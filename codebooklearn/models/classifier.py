@@ -190,7 +190,7 @@ class ImageClassifier(ClassifierMixin, ImageModel):  # type: ignore[misc]
             self.classifier_ = rules[chosen[1]].fit(weights.transform(histograms), labels)
         self.weights_ = weights
         self.learnt_weights_ = (comparison.weights | {chosen[0]: weights}).get("learnt")
-        self.validation_ = [
+        self.validation_: list[dict[str, Any]] = [
             {
                 "weights": pair[0],
                 "classifier": pair[1],

@@ -60,22 +60,11 @@ def mosaic(tiles: Sequence[Image.Image], columns: int = 4) -> Image.Image:
 def matches(query: ImageLike, hit: ImageLike, points: NDArray[Any]) -> Image.Image:
     """Two photos side by side, with lines between up to 40 of their matching keypoints."""
     left, right = Canvas(query), Canvas(hit)
-    sheet = Image.new(
-        "RGB",
-        (left.photo.width + right.photo.width, max(left.photo.height, right.photo.height)),
-        "white",
-    )
+    (width, height), (other_width, other_height) = left.photo.size, right.photo.size
+    sheet = Image.new("RGB", (width + other_width, max(height, other_height)), "white")
     sheet.paste(left.photo)
-    sheet.paste(right.photo, (left.photo.width, 0))
-    pen = ImageDraw.Draw(sheet)
-    for x, y, other_x, other_y in points[:: len(points) // 40 + 1].tolist():
-        pen.line(
-            [
-                x * left.scale,
-                y * left.scale,
-                left.photo.width + other_x * right.scale,
-                other_y * right.scale,
-            ],
-            YELLOW,
-        )
+    sheet.paste(right.photo, (width, 0))
+    scales, pen = np.repeat([left.scale, right.scale], 2), ImageDraw.Draw(sheet)
+    for ends in points[:: len(points) // 40 + 1] * scales + np.array([0, 0, width, 0]):
+        pen.line(ends.tolist(), YELLOW)
     return sheet

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from codebooklearn.core.arrays import Array, as_numpy
+from codebooklearn.report.page import spread_over
 
 BLUE, RED = "#1f6fb2", "#c8443c"
 _MOST_NAMES = 30
@@ -27,15 +28,9 @@ def confusion(labels: Sequence[Any], predictions: Sequence[Any]) -> Figure:
     if len(classes) <= 20:
         for row, column in np.argwhere(shares >= 0.02):
             colour = "white" if shares[row, column] > 0.5 else "black"
+            text = f"{100 * shares[row, column]:.0f}"
             axes.text(
-                column,
-                row,
-                f"{100 * shares[row, column]:.0f}",
-                ha="center",
-                va="center",
-                color=colour,
-                size=8,
-                in_layout=False,
+                column, row, text, ha="center", va="center", c=colour, size=8, in_layout=False
             )
     return figure
 
@@ -43,7 +38,7 @@ def confusion(labels: Sequence[Any], predictions: Sequence[Any]) -> Figure:
 def weight_spectrum(weights: Array) -> Figure:
     """Every word's weight, largest first."""
     ordered = np.sort(as_numpy(weights))[::-1]
-    ranks = np.unique(np.linspace(0, len(ordered) - 1, 1000).astype(int))
+    ranks = spread_over(len(ordered), 1000)
     figure, axes = _canvas("words, by weight", "weight")
     axes.fill_between(ranks + 1, ordered[ranks], step="mid", color=BLUE, linewidth=0)
     axes.margins(0)

@@ -15,7 +15,7 @@ from codebooklearn.models.localizer import TagLocalizer
 from codebooklearn.models.search import ImageSearch
 from codebooklearn.report import drawing, plots
 from codebooklearn.report.drawing import Canvas
-from codebooklearn.report.page import Picture, Section, Table
+from codebooklearn.report.page import Picture, Section, Table, spread_over
 from codebooklearn.report.words import word_gallery
 from codebooklearn.supervision.wordnet import describe_sense
 from codebooklearn.weights.learning import CodewordWeights
@@ -60,17 +60,8 @@ def classification(
         ("words", f"{codebook.n_words_:,}"),
     ]
     rows = [[row["weights"], row["classifier"], f"{row['accuracy']:.1%}"] for row in table]
-    tables = (
-        [
-            Table(
-                ["weights", "classifier", "held-out accuracy"],
-                rows,
-                [row["chosen"] for row in table].index(True),
-            )
-        ]
-        if rows
-        else []
-    )
+    header = ["weights", "classifier", "held-out accuracy"]
+    tables = [Table(header, rows, best) for best, row in enumerate(table) if row["chosen"]]
     text = (
         "Each weighting and rule was tried on training photos that it had not learnt from, and "
         "the best was kept."
@@ -78,25 +69,7 @@ def classification(
     sections = [Section("Classifier", text if rows else "", headlines, tables)]
 
     if judged:
-        wrong = sorted((row for row in judged if row.label != row.guess), key=lambda row: -row.lead)
-        kind = "held-out training" if test_accuracy is None else "test"
-        matrix = plots.confusion([row.label for row in judged], [row.guess for row in judged])
-        worst = [
-            Picture.of_photo(Canvas(row.photo).photo, f"{row.label}, taken for {row.guess}", "bad")
-            for row in wrong[:12]
-        ]
-        text = (
-            f"{len(wrong):,} of {len(judged):,} {kind} photos were mislabelled."
-            + " The most confident mistakes are shown." * bool(wrong)
-        )
-        sections.append(
-            Section(
-                "Mistakes",
-                text,
-                plots=[Picture.of_plot(matrix, "Per cent of each true class.")],
-                strips=[worst],
-            )
-        )
+        sections.append(_mistakes(judged, "held-out training" if test_accuracy is None else "test"))
 
     learnt = model.learnt_weights_
     if learnt is not None and model.features_ is not None:
@@ -114,21 +87,12 @@ def classification(
 
 def search(model: ImageSearch, n_queries: int = 4) -> list[Section]:
     ids = model.index_.ids
-    queries = [
-        str(ids[place]) for place in np.unique(np.linspace(0, len(ids) - 1, n_queries).astype(int))
-    ]
+    queries = [str(ids[place]) for place in spread_over(len(ids), n_queries)]
     hits = model.search(queries, k=4, exclude=[[query] for query in queries])
     strips = []
     for row, query in enumerate(queries):
-        found = list(
-            zip(
-                map(str, hits.ids[row]),
-                hits.scores[row],
-                hits.matches[row],
-                hits.is_match[row],
-                strict=True,
-            )
-        )
+        fields = (hits.scores[row], hits.matches[row], hits.is_match[row])
+        found = list(zip(map(str, hits.ids[row]), *fields, strict=True))
         strip = [
             Picture.of_photo(
                 Canvas(hit).photo,
@@ -157,9 +121,7 @@ def localisation(
     ]
     several = [photo for photo in readable if len(tags[photo]) > 1] or readable
     pictures = []
-    for photo in (
-        several[place] for place in np.unique(np.linspace(0, len(several) - 1, 6).astype(int))
-    ):
+    for photo in (several[place] for place in spread_over(len(several), 6)):
         strip = [Picture.of_photo(Canvas(photos[photo]).photo, photos[photo].name)]
         located = model.locate(photos[photo], among=tags[photo], max_side=320)
         strip += [
@@ -201,11 +163,24 @@ def closing(metrics: Mapping[str, Any], settings: Mapping[str, Any]) -> list[Sec
     timing = Picture.of_plot(
         plots.bars(seconds, "seconds"), f"Time for each stage, on {metrics['device']}."
     )
-    return [
-        *[Section("Skipped photos", text, tables=[Table(["reason"], skipped[:_MOST_ROWS])])]
-        * bool(skipped),
-        Section("Run", plots=[timing], code=json.dumps(settings, indent=2, ensure_ascii=False)),
+    run = Section("Run", plots=[timing], code=json.dumps(settings, indent=2, ensure_ascii=False))
+    if not skipped:
+        return [run]
+    return [Section("Skipped photos", text, tables=[Table(["reason"], skipped[:_MOST_ROWS])]), run]
+
+
+def _mistakes(judged: Sequence[Judged], kind: str) -> Section:
+    wrong = sorted((row for row in judged if row.label != row.guess), key=lambda row: -row.lead)
+    matrix = plots.confusion([row.label for row in judged], [row.guess for row in judged])
+    worst = [
+        Picture.of_photo(Canvas(row.photo).photo, f"{row.label}, taken for {row.guess}", "bad")
+        for row in wrong[:12]
     ]
+    text = f"{len(wrong):,} of {len(judged):,} {kind} photos were mislabelled."
+    if wrong:
+        text += " The most confident mistakes are shown."
+    plot = Picture.of_plot(matrix, "Per cent of each true class.")
+    return Section("Mistakes", text, plots=[plot], strips=[worst])
 
 
 def _gap_plot(learnt: CodewordWeights) -> Picture:

@@ -11,7 +11,7 @@ from codebooklearn.data.images import ImageLike
 from codebooklearn.features.extractor import Extractor
 from codebooklearn.report import plots
 from codebooklearn.report.drawing import BLUE, RED, Canvas, mosaic, patch_box
-from codebooklearn.report.page import Picture, Section
+from codebooklearn.report.page import Picture, Section, spread_over
 
 _PHOTOS_SAMPLED, _WORDS_SHOWN, _WORDS_LOCATED, _PATCHES = 75, 6, 20, 12
 
@@ -26,7 +26,7 @@ def word_gallery(
     """Drawn from a sample of the photos, taken from each class in turn."""
     classes, numbers = np.unique(labels, return_inverse=True)
     by_class = np.argsort(numbers, kind="stable")
-    sample = by_class[np.unique(np.linspace(0, len(photos) - 1, _PHOTOS_SAMPLED).astype(int))]
+    sample = by_class[spread_over(len(photos), _PHOTOS_SAMPLED)]
     bags = features.transform([photos[photo] for photo in sample])
     canvases = [Canvas(photos[photo]) for photo in sample]
     words = np.asarray(codebook.predict(bags))
@@ -56,9 +56,7 @@ def word_gallery(
         return Picture.of_photo(canvases[photo].photo, str(labels[sample[photo]]))
 
     strips = [[patches_of(word) for word in group[:_WORDS_SHOWN]] for group in (highest, lowest)]
-    strips.append(
-        [located(photo) for photo in np.unique(np.linspace(0, len(sample) - 1, 6).astype(int))]
-    )
+    strips.append([located(photo) for photo in spread_over(len(sample), 6)])
     shown = np.concatenate([highest[:_WORDS_SHOWN], lowest[:_WORDS_SHOWN]])
     seen, rows = np.unique(numbers[sample][owners], return_inverse=True)
     usage = (
@@ -66,9 +64,8 @@ def word_gallery(
         / np.bincount(rows)[:, None]
     )
     text = (
-        "Patches of the six highest-weighted words, then of six with the lowest weight. "
-        "Below them, where "
-        "high-weighted (red) and lowest-weighted (blue) words fall on photos."
+        "Patches of the six highest-weighted words, then of six with the lowest weight. Below "
+        "them, where high-weighted (red) and lowest-weighted (blue) words fall on photos."
     )
     plotted = [
         Picture.of_plot(

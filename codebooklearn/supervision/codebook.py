@@ -124,11 +124,9 @@ class WeaklySupervisedCodebook(Codebook):
         graph = self._graph(n_words, metric, rng).fit(bags)
         self.metric_ = np.eye(bags.width) if metric is None else as_numpy(metric)
         self.tags_, self.senses_, self.history_ = tags.names, supervisor.senses, history
-        self.space_, self.vocabulary_, self.n_features_in_ = (
-            graph.space_,
-            graph.vocabulary_,
-            bags.width,
-        )
+        self.space_ = graph.space_
+        self.vocabulary_ = graph.vocabulary_
+        self.n_features_in_ = bags.width
         return self
 
     def supervisor(self, tags: Tags) -> Supervisor:

@@ -42,18 +42,13 @@ class Located:
         regions, _ = ndimage.label(self._soft_mask(tag) > 0.5)
         areas, spans = np.bincount(regions.ravel())[1:], ndimage.find_objects(regions)
         down, across = np.divide(self.size, regions.shape)
+        largest_first = np.argsort(-areas, kind="stable")
+        kept = [spans[n] for n in largest_first if areas[n] >= _SMALLEST_BOX * regions.size]
+        edges = [
+            (x.start * across, y.start * down, x.stop * across, y.stop * down) for y, x in kept
+        ]
         return [
-            (
-                round(xs.start * across),
-                round(ys.start * down),
-                round(xs.stop * across),
-                round(ys.stop * down),
-            )
-            for ys, xs in (
-                spans[region]
-                for region in np.argsort(-areas, kind="stable")
-                if areas[region] >= _SMALLEST_BOX * regions.size
-            )
+            (round(left), round(top), round(right), round(low)) for left, top, right, low in edges
         ]
 
     def _grid(self, tag: str) -> NDArray[np.float32]:
@@ -76,11 +71,8 @@ def smoothed(bag: Bag, shares: Tensor, smoothing: float) -> NDArray[np.float32]:
     def weights(length: int, places: Tensor) -> Tensor:
         n_cells = max(1, round(_GRID * length / longer))
         centres = (torch.arange(n_cells, device=shares.device) + 0.5) * (length / n_cells)
-        return (
-            (-0.5 * ((centres[:, None] - places) / (smoothing * longer)).square())
-            .clamp(min=-30)
-            .exp()
-        )
+        distances = (centres[:, None] - places) / (smoothing * longer)
+        return (-0.5 * distances.square()).clamp(min=-30).exp()
 
     down, across = weights(bag.size[0], positions[:, 1]), weights(bag.size[1], positions[:, 0])
     mass = (down @ across.T).clamp(min=1e-30)

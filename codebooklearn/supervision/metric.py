@@ -78,6 +78,5 @@ def between_class_metric(
 def _shrunk(scatter: Tensor) -> Tensor:
     """Drawn towards a multiple of I, which also makes it invertible."""
     identity = torch.eye(len(scatter), dtype=scatter.dtype, device=scatter.device)
-    return (1 - _SHRINKAGE) * scatter + _SHRINKAGE * (
-        float(scatter.trace()) / len(scatter) or 1
-    ) * identity
+    mean_variance = float(scatter.trace()) / len(scatter) or 1
+    return (1 - _SHRINKAGE) * scatter + _SHRINKAGE * mean_variance * identity

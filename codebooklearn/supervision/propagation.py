@@ -59,11 +59,8 @@ class Propagation:
             return_inverse=True, return_counts=True
         )
         weights = repeats[groups].float().rsqrt()  # n repeats of a word in a photo count as √n
-        usage = (
-            SparseRows.from_entries(self.words * 0, self.words, (1, self.n_words), weights)
-            .dense()
-            .T
-        )
+        totals = SparseRows.from_entries(self.words * 0, self.words, (1, self.n_words), weights)
+        usage = totals.dense().T
         usage = (usage + 1e-6) / usage.sum()
         prior, shares = _PRIOR * self.n_words, self.candidates.values
         for _ in range(_COMPETITION_ROUNDS):
@@ -89,10 +86,8 @@ class Propagation:
     def is_best_of_bag(self, scores: Tensor) -> Tensor:
         """Every tag of a photo keeps at least its best patch."""
         bags, members = self._bags
-        return (
-            scores
-            == torch.segment_reduce(scores[members.columns], "max", offsets=members.offsets)[bags]
-        )
+        best = torch.segment_reduce(scores[members.columns], "max", offsets=members.offsets)
+        return scores == best[bags]
 
     def _normalised(self, shares: Tensor) -> Tensor:
         return shares / self.candidates.with_values(shares).row_sums()[self._patches]

@@ -115,9 +115,8 @@ def correlation_of(
             or not torch.allclose(matrix, matrix.T)
         ):
             raise InputError(
-                f"the correlation must be a symmetric, nonnegative {len(names)} x "
-                f"{len(names)} matrix, "
-                "with the tags in sorted order"
+                f"the correlation must be a symmetric, nonnegative {len(names)} x {len(names)} "
+                "matrix, with the tags in sorted order"
             )
     return SparseRows.from_dense(matrix), chosen
 
@@ -126,10 +125,8 @@ def _regions_by_name(tags: Any) -> dict[str, Array]:
     if not isinstance(tags, Mapping):
         is_single = isinstance(tags, str) or not hasattr(tags, "__iter__")
         tags = dict.fromkeys([tags] if is_single else tags)
-    is_given = {
-        tag: tag is not None and tag == tag and bool(tag_name(tag)) for tag in tags
-    }  # not NaN
-    return {tag_name(tag): region for tag, region in tags.items() if is_given[tag]}
+    present = (tag for tag in tags if tag is not None and tag == tag)  # NaN differs from itself
+    return {tag_name(tag): tags[tag] for tag in present if tag_name(tag)}
 
 
 def covered(bag: Bag, region: Array) -> Tensor:

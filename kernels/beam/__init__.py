@@ -37,10 +37,8 @@ def beam(
         width = max(k, int(places.max()) + 1 if len(places) else 0)
         ids = parents.new_full((shape[0], width), -1)
         distances = differences.new_full((shape[0], width), torch.inf)
-        ids[owners, places], distances[owners, places] = (
-            candidates.columns,
-            differences.square().sum(1),
-        )
+        ids[owners, places] = candidates.columns
+        distances[owners, places] = differences.square().sum(1)
         distances, best = smallest(distances, k)
         return ids.gather(1, best), distances
 

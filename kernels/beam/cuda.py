@@ -47,10 +47,8 @@ def kernel(
     best = tl.full((SLOTS,), NONE, tl.int64)
     for path in range(PARENTS):
         parent = tl.load(parents + row * PARENTS + path)
-        start, end = (
-            tl.load(offsets + parent, parent >= 0, 0),
-            tl.load(offsets + parent + 1, parent >= 0, 0),
-        )
+        start = tl.load(offsets + parent, parent >= 0, 0)
+        end = tl.load(offsets + parent + 1, parent >= 0, 0)
         while start < end:
             entries = start + tl.arange(0, CHILDREN)
             child = tl.load(children + entries, entries < end, 0).to(tl.int64)
@@ -72,9 +70,8 @@ def kernel(
             )
             least = tl.min(keys, 0)
             while least < tl.max(best, 0):
-                if (
-                    tl.min(tl.abs(best - least), 0) > 0
-                ):  # not reached through another parent already
+                # A word may have been reached through another parent already.
+                if tl.min(tl.abs(best - least), 0) > 0:
                     best = tl.where(slots == tl.argmax(best, 0), least, best)
                 keys = tl.where(keys == least, NONE, keys)
                 least = tl.min(keys, 0)

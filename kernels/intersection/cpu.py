@@ -41,10 +41,8 @@ def _fill(
         n_others = min(_OTHERS, matrix.shape[1] - first)
         n_rows = first + n_others if is_symmetric else len(matrix)
         sums = np.zeros((n_rows, _OTHERS), np.float32)
-        cursors, other_cursors = (
-            offsets[:n_rows].copy(),
-            other_offsets[first : first + n_others].copy(),
-        )
+        cursors = offsets[:n_rows].copy()
+        other_cursors = other_offsets[first : first + n_others].copy()
         for low in range(0, n_columns, _COLUMNS):
             high = low + _COLUMNS
             panel[:] = 0

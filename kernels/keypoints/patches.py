@@ -52,13 +52,8 @@ def describe(layers: Any, points: Any, rows: Any, descriptors: Any) -> None:
         n = _sample(
             layers, points[row], np.radians(angle), _CELL * points[row].scale, 2.5, 2, samples
         )
-        weights, turns, us, vs, own_turn = (
-            samples[0],
-            samples[1],
-            samples[2],
-            samples[3],
-            _F(angle / 45),
-        )
+        weights, turns, us, vs = samples[0], samples[1], samples[2], samples[3]
+        own_turn = _F(angle / 45)
         cells[:] = 0
         for place in range(n):  # each gradient is shared among 2 x 2 cells and 2 orientations
             u, v, turn = us[place] + _F(2.5), vs[place] + _F(2.5), turns[place] + (_F(8) - own_turn)
@@ -99,11 +94,9 @@ def _sample(
     """
     _, height, width = layers.shape
     x, y, n = round(point.x), round(point.y), 0
-    cos, sin, radius = (
-        np.cos(angle) / unit + 1e-12,
-        np.sin(angle) / unit + 1e-12,
-        int(1.42 * reach * unit),
-    )
+    cos = np.cos(angle) / unit + 1e-12
+    sin = np.sin(angle) / unit + 1e-12
+    radius = int(1.42 * reach * unit)
     steps = np.arange(8).astype(_F)
     for i in range(max(-radius, 1 - y), min(radius, height - 2 - y) + 1):
         # In this row, u = j cos - i sin and v = j sin + i cos are each within reach on a span of j.

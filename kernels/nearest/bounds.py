@@ -53,14 +53,10 @@ def layout_of(words: Words) -> Layout:
 def sketch(points: Any, centre: Any, axes: Any, n_head: int) -> tuple[Any, Any]:
     """Each point's sketch and |x|², in whole tiles."""
     n_rows = -(-len(points) // TILE) * TILE
-    sketches, norms = (
-        np.zeros((n_rows, len(axes) * LANES + 1), np.float32),
-        np.zeros(n_rows, np.float32),
-    )
-    centred, zeros = (
-        np.zeros((TILE, len(centre)), np.float32),
-        np.zeros(len(axes) * LANES, np.float32),
-    )
+    sketches = np.zeros((n_rows, len(axes) * LANES + 1), np.float32)
+    norms = np.zeros(n_rows, np.float32)
+    centred = np.zeros((TILE, len(centre)), np.float32)
+    zeros = np.zeros(len(axes) * LANES, np.float32)
     for first in range(0, len(points), TILE):
         rows = range(first, min(first + TILE, len(points)))
         for row in rows:

@@ -47,11 +47,9 @@ def _search(
     distances: Any,
 ) -> None:
     bounds = np.empty((TILE, len(norms)), np.float32)  # each less its point's own norm
-    point, minima, shortlist = (
-        blank_point(vectors),
-        np.empty(64, np.float32),
-        np.empty(len(norms), np.int32),
-    )
+    point = blank_point(vectors)
+    minima = np.empty(64, np.float32)
+    shortlist = np.empty(len(norms), np.int32)
     for row in range(len(points)):
         if row % _BATCH == 0:
             own_sketches, own_norms = sketch(

@@ -42,11 +42,9 @@ def scan(
         combine = torch.mul if multiply else torch.minimum
         votes = combine(queries.values[entries], lists.values[postings]) * weights[entries]
         votes *= agreement[hamming(query_codes[entries], codes[postings])]
-        entries, photos, votes = (
-            entries[votes > 0],
-            lists.columns[postings[votes > 0]],
-            votes[votes > 0],
-        )
+        entries = entries[votes > 0]
+        photos = lists.columns[postings[votes > 0]]
+        votes = votes[votes > 0]
         _, repeats = (entries * lists.n_columns + photos).unique_consecutive(return_counts=True)
         edges = offsets_of(repeats)
         best = torch.segment_reduce(votes, "max", offsets=edges) if len(votes) else votes

@@ -35,9 +35,8 @@ def _encode(
         for row in range(n_rows):
             point, word = points[rows[first + row]], words[ids[first + row]]
             for dimension in range(len(point)):
-                residuals[row, dimension] = np.float32(point[dimension]) - np.float32(
-                    word[dimension]
-                )
+                own, centre = np.float32(point[dimension]), np.float32(word[dimension])
+                residuals[row, dimension] = own - centre
         multiply(residuals, panels, zeros, products)
         for row in range(n_rows):
             for part in range(codes.shape[1]):

@@ -49,11 +49,9 @@ def kernel(
 ):
     lanes = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     used = lanes < n_runs
-    run, j, k = (
-        tl.load(runs + lanes, used, 0),
-        tl.load(near + lanes, used, 0),
-        tl.load(far + lanes, used, 0),
-    )
+    run = tl.load(runs + lanes, used, 0)
+    j = tl.load(near + lanes, used, 0)
+    k = tl.load(far + lanes, used, 0)
     entry, end = tl.load(edges + run, used, 0), tl.load(edges + run + 1, used, 0)
     sums = tl.zeros((BLOCK,), values.dtype.element_ty)
     while tl.max(end - entry, 0) > 0:

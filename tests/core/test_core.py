@@ -34,11 +34,9 @@ def test_ties_go_to_the_lowest_id(device):
 
 def test_sparse_rows_behave_as_their_matrix(rng, device):
     dense = torch.tensor(rng.poisson(0.5, (9, 13)), dtype=torch.float32, device=device)
-    rows, chosen, keep = (
-        SparseRows.from_dense(dense),
-        torch.tensor([8, 0, 0, 3], device=device),
-        dense[0] == 0,
-    )
+    rows = SparseRows.from_dense(dense)
+    chosen = torch.tensor([8, 0, 0, 3], device=device)
+    keep = dense[0] == 0
     assert rows[chosen].dense().equal(dense[chosen])
     assert SparseRows.stack([rows[:4], rows[4:]]).dense().equal(dense)
     assert rows.transposed.dense().equal(dense.T)

@@ -44,10 +44,8 @@ def test_nearest_words_of_bytes_are_exact(bags, variant, n_words, k):
 
 def test_a_beam_sees_only_its_parents_children_and_each_once():
     links = SparseRows.from_dense(torch.tensor([[1, 1, 0, 0], [0, 1, 1, 0], [0, 0, 0, 1]]))
-    words, parents = (
-        Words(torch.arange(4.0)[:, None]),
-        torch.tensor([[0, 1, -1]], dtype=torch.int32),
-    )
+    words = Words(torch.arange(4.0)[:, None])
+    parents = torch.tensor([[0, 1, -1]], dtype=torch.int32)
     ids, distances = beam(torch.tensor([[3.0]]), parents, links, words, 4)
     assert ids.tolist() == [[2, 1, 0, -1]]
     assert distances.tolist() == [[1, 4, 9, np.inf]]

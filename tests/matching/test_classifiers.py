@@ -6,11 +6,9 @@ import codebooklearn as cl
 
 
 def test_the_kernel_is_the_weighted_sum_of_minima(rng, device):
-    A, B, weights = (
-        rng.poisson(0.4, (70, 3000)),
-        rng.poisson(0.4, (130, 3000)),
-        rng.integers(3, size=1000),
-    )
+    A = rng.poisson(0.4, (70, 3000))
+    B = rng.poisson(0.4, (130, 3000))
+    weights = rng.integers(3, size=1000)
     expected = np.minimum(A[:, None], B) @ np.tile(weights, 3)
     assert np.array_equal(cl.intersection_kernel(A, B, weights, device=device), expected)
     with pytest.raises(cl.InputError, match="negative"):
@@ -28,11 +26,9 @@ def test_votes_and_rank_confidence(device):
 
 
 def test_hubness_stops_a_photo_that_resembles_everything():
-    H, labels, query = (
-        [[4, 0, 0], [0, 4, 0], [0, 0, 4], [4, 4, 4]],
-        ["a", "b", "c", "hub"],
-        [[4, 1, 0]],
-    )
+    H = [[4, 0, 0], [0, 4, 0], [0, 0, 4], [4, 4, 4]]
+    labels = ["a", "b", "c", "hub"]
+    query = [[4, 1, 0]]
     assert cl.IntersectionKNN(1, hubness=0).fit(H, labels).predict(query) == ["hub"]
     assert cl.IntersectionKNN(1).fit(H, labels).predict(query) == ["a"]
 

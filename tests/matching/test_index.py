@@ -9,10 +9,8 @@ import codebooklearn as cl
 def brute_force(query, held, score):
     H, order = np.array(list(held.values()), float), 2 if score == "cosine" else 1
     weights = np.log((len(H) + 1) / np.maximum((H > 0).sum(0), 1)) ** order
-    H, q = (
-        H / np.linalg.norm(H, order, axis=1, keepdims=True).clip(min=1e-9),
-        query / np.linalg.norm(query, order),
-    )
+    H = H / np.linalg.norm(H, order, axis=1, keepdims=True).clip(min=1e-9)
+    q = query / np.linalg.norm(query, order)
     shared = H * q if score == "cosine" else np.minimum(H, q)
     return {
         name: min(value, 1)
@@ -25,10 +23,8 @@ def brute_force(query, held, score):
 @pytest.mark.parametrize("seed", range(3))
 def test_any_history_answers_as_a_fresh_index_and_as_brute_force(seed, score, tmp_path, device):
     rng, held = np.random.default_rng(seed), {}
-    index, names = (
-        cl.InvertedIndex(score=score, device=device),
-        [*range(30), *(f"é {n}" * n for n in range(1, 30))],
-    )
+    index = cl.InvertedIndex(score=score, device=device)
+    names = [*range(30), *(f"é {n}" * n for n in range(1, 30))]
     for step in range(70):
         action = (
             rng.choice(["add", "remove", "reload", "compact"], p=[0.6, 0.25, 0.14, 0.01])

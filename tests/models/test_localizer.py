@@ -26,11 +26,9 @@ def test_heat_is_where_the_tag_is_in_new_photos(localizer, scenes):
 
 def test_masks_and_boxes_cover_the_object(localizer, scenes):
     scene = scenes[36]
-    heat, mask, truth = (
-        localizer.heatmap(scene.pixels, "cat"),
-        localizer.mask(scene.pixels, "cat", scene.tags) > 0.5,
-        scene.masks["cat"],
-    )
+    heat = localizer.heatmap(scene.pixels, "cat")
+    mask = localizer.mask(scene.pixels, "cat", scene.tags) > 0.5
+    truth = scene.masks["cat"]
     assert heat.shape == (192, 256)
     assert 0 <= heat.min() < heat.max() <= 1
     assert (mask & truth).sum() / (mask | truth).sum() > 0.5

@@ -79,10 +79,8 @@ def test_propagation_recovers_the_planted_patches(planted, rule, device):
         cl.KMeansCodebook(12).fit(bags.descriptors[:, :4]).predict(bags.descriptors[:, :4]),
         device=where,
     )
-    candidates, supervisor = (
-        table.candidates(bags, where),
-        cl.WeaklySupervisedCodebook(propagation=rule, device=device).supervisor(table),
-    )
+    candidates = table.candidates(bags, where)
+    supervisor = cl.WeaklySupervisedCodebook(propagation=rule, device=device).supervisor(table)
     _, is_key, _ = supervisor.relabel(
         candidates, candidates.values, bags.whole(where).owners, words, 12
     )

@@ -15,10 +15,8 @@ def random_problem(seed):
     """Small counts tie; (i, j, j) is a zero row; a triplet and its reverse cannot both be met."""
     rng = np.random.default_rng(seed)
     n_words, n_cells = rng.choice([1, 4, 15, 130]), rng.choice([1, 5])
-    H, triplets = (
-        rng.poisson(1, (10, n_cells, n_words)) / 4,
-        rng.integers(10, size=(rng.integers(1, 50), 3)),
-    )
+    H = rng.poisson(1, (10, n_cells, n_words)) / 4
+    triplets = rng.integers(10, size=(rng.integers(1, 50), 3))
     triplets = np.vstack([triplets, [[0, 1, 1]], triplets[: seed % 3, [0, 2, 1]]])
     i, j, k = H[triplets.T]
     return H.reshape(10, -1), triplets, n_words, (np.minimum(i, j) - np.minimum(i, k)).sum(1)
@@ -31,12 +29,10 @@ def objective(weights, deltas, C):
 def optimum_by_clarabel(deltas, C):
     n, m = deltas.shape
     settings = clarabel.DefaultSettings()
-    settings.verbose, settings.tol_gap_abs, settings.tol_gap_rel, settings.tol_feas = (
-        False,
-        1e-14,
-        1e-12,
-        1e-12,
-    )
+    settings.verbose = False
+    settings.tol_gap_abs = 1e-14
+    settings.tol_gap_rel = 1e-12
+    settings.tol_feas = 1e-12
     squares = scipy.sparse.diags(np.r_[np.ones(m), np.zeros(n)], format="csc")
     limits = scipy.sparse.csc_matrix(-np.vstack([np.hstack([deltas, np.eye(n)]), np.eye(m + n)]))
     costs, bounds = np.r_[np.zeros(m), np.full(n, C)], np.r_[-np.ones(n), np.zeros(m + n)]
