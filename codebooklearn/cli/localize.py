@@ -47,9 +47,10 @@ def localize(
             own = listed[number] if listed else []
             try:
                 shown = asked or [tag for tag in own if tag in localizer.tags_]
+                bag = localizer.bag_of(photo)
                 # A lone tag has nothing to compete with, so the photo's likely tags join it.
-                rivals = localizer.suggest_tags(photo, 3) if len(shown) < 2 else []
-                located = localizer.locate(photo, [*shown, *rivals], max_side=_OVERLAY_SIDE)
+                rivals = localizer.suggest_tags(bag, 3) if len(shown) < 2 else []
+                located = localizer.locate(bag, [*shown, *rivals], max_side=_OVERLAY_SIDE)
             except UnreadableImageError as error:
                 yield [photo, *[None] * 6, str(error)]
                 continue

@@ -58,6 +58,8 @@ def together() -> Iterator[int]:
             uses_nccl = has_own_gpu and distributed.is_nccl_available()
             distributed.init_process_group("cpu:gloo,cuda:nccl" if uses_nccl else "gloo")
             stack.callback(distributed.destroy_process_group)
+        elif "cpu:" not in distributed.get_backend_config():
+            raise InputError("the open process group cannot send from the CPU: give it gloo too")
         stack.enter_context(_among(Team(distributed.get_rank(), distributed.get_world_size())))
         yield team().rank
 

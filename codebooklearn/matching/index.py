@@ -13,6 +13,7 @@ from codebooklearn.bags import Bags, Chunk, as_bags
 from codebooklearn.codebooks.base import Codebook
 from codebooklearn.core.arrays import Array, Seed, as_generator, as_histograms, as_numpy
 from codebooklearn.core.checks import check_choice, check_integer, check_one_each
+from codebooklearn.core.devices import map_threads
 from codebooklearn.core.errors import InputError
 from codebooklearn.core.estimator import Estimator
 from codebooklearn.core.memory import holding_budget, in_chunks, map_chunks
@@ -179,10 +180,12 @@ class InvertedIndex(Estimator):
             factors / entries.with_values(own).row_sums().clamp(min=1e-300)[entries.rows]
         ).float()
         agreement = self.signer_.agreement()
-        parts = [
-            segment.scores(queries.postings, factors, agreement, multiply)
-            for segment in catalogue.segments
-        ]
+        # A scan gives each query one thread, so a lone query shares out the segments.
+        spread = map_threads if len(entries) == 1 and factors.is_cpu else map
+        parts = spread(
+            lambda segment: segment.scores(queries.postings, factors, agreement, multiply),
+            catalogue.segments,
+        )
         scores = torch.cat([factors.new_empty(len(entries), 0), *parts], dim=1)
         return scores.index_fill_(1, torch.as_tensor(catalogue.removed, device=scores.device), 0)
 

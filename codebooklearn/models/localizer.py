@@ -120,7 +120,7 @@ class TagLocalizer(ImageModel):
         numbers = self.tag_numbers(self.tags_ if among is None else among)
         if not numbers:
             raise InputError("among names no tag: give at least one, or None for all")
-        bag = self._bag_of(image)
+        bag = self.bag_of(image)
         grids = smoothed(bag, self._shares(bag, numbers), self.smoothing)
         scale = min(1, (max_side or max(bag.size)) / max(bag.size))
         height, width = (max(1, round(scale * length)) for length in bag.size)
@@ -150,13 +150,20 @@ class TagLocalizer(ImageModel):
 
     def suggest_tags(self, image: ImageLike | Bag, k: int = 5) -> list[str]:
         """The `k` tags that the photo most likely has, best first."""
-        k, bag = check_integer("k", k), self._bag_of(image)
+        k, bag = check_integer("k", k), self.bag_of(image)
         if not len(bag):
             return []
         scores = as_numpy(
             self.embedding_.tag_scores(self._histograms(Bags([bag]), self.codebook_))[0]
         )
         return [self.embedding_.tags_[tag] for tag in np.argsort(-scores, kind="stable")[:k]]
+
+    def bag_of(self, image: ImageLike | Bag) -> Bag:
+        """The descriptors, which the other methods take in place of describing the image again."""
+        self._check_fitted()
+        bag = image if isinstance(image, Bag) else self._extractor.transform([image])[0]
+        check_positions(bag.frames, "localising", torch.tensor(bag.size, device=bag.frames.device))
+        return bag
 
     def tag_numbers(self, tags: Sequence[str]) -> list[int]:
         """The places of some tags in `tags_`, without repeats. An unknown one is an error."""
@@ -201,12 +208,6 @@ class TagLocalizer(ImageModel):
         return self.locate(
             image, None if among is None else [tag, *([among] if isinstance(among, str) else among)]
         )
-
-    def _bag_of(self, image: ImageLike | Bag) -> Bag:
-        self._check_fitted()
-        bag = image if isinstance(image, Bag) else self._extractor.transform([image])[0]
-        check_positions(bag.frames, "localising", torch.tensor(bag.size, device=bag.frames.device))
-        return bag
 
     def _affinities(self, bag: Bag, tags: list[int]) -> Tensor:
         """Patches x tags."""

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from codebooklearn.core.sparse import SparseRows
-from codebooklearn.kernels.simd import arrays_of, compiled, count_bits
+from codebooklearn.kernels.scan.cpu import distance_between
+from codebooklearn.kernels.simd import arrays_of, compiled
 
 
 def pairs(
@@ -30,9 +31,8 @@ def _list(
     count = 0
     for theirs, word in enumerate(words):
         for place in range(np.uint64(offsets[word]), np.uint64(offsets[word + 1])):
-            ours, distance = entries[place], 0
-            for part in range(codes.shape[1]):
-                distance += count_bits(query_codes[ours, part] ^ codes[theirs, part])
+            ours = entries[place]
+            distance = np.int64(distance_between(query_codes, ours, codes, theirs))
             if distance <= limit:
                 if count < found.shape[1]:
                     found[0, count], found[1, count], found[2, count] = theirs, ours, distance

@@ -8,7 +8,9 @@ from torch import Tensor
 
 from codebooklearn.core.devices import split_over_threads
 from codebooklearn.core.sparse import SparseRows
-from codebooklearn.kernels.simd import arrays_of, compiled, count_bits, prefetch
+from codebooklearn.kernels.simd import arrays_of, compiled, count_bits, inlined, prefetch
+
+_RUN = 512
 
 
 def scan(
@@ -44,6 +46,7 @@ def _score(
     offsets: Any, photos: Any, values: Any, codes: Any, agreement: Any, multiply: bool, scores: Any,
 ) -> None:  # fmt: skip
     n_parts = codes.shape[1]
+    agreeing, shares = np.empty(_RUN, np.uint64), np.empty(_RUN, np.float32)
     for query in range(len(scores)):
         row = scores[query]
         for entry in range(query_offsets[query], query_offsets[query + 1]):
@@ -54,18 +57,30 @@ def _score(
             own, weight, which = query_values[entry], weights[entry], query_lists[entry]
             if not weight:
                 continue
-            last, best = -1, np.float32(0)
-            for posting in range(np.uint64(offsets[which]), np.uint64(offsets[which + 1])):
-                distance = 0
-                for part in range(n_parts):
-                    distance += count_bits(query_codes[entry, part] ^ codes[posting, part])
-                share = agreement[np.uint64(distance)]
-                if share:
-                    theirs = values[posting]
+            last, best, end = -1, np.float32(0), offsets[which + 1]
+            for first in range(offsets[which], end, _RUN):
+                # Which postings agree cannot be foreseen, so they are picked out without a branch.
+                count = np.uint64(0)
+                for posting in range(np.uint64(first), np.uint64(min(first + _RUN, end))):
+                    share = agreement[distance_between(query_codes, entry, codes, posting)]
+                    agreeing[count], shares[count] = posting, share
+                    count += np.uint64(share > 0)
+                for place in range(count):
+                    photo, theirs = photos[agreeing[place]], values[agreeing[place]]
                     vote = own * theirs if multiply else min(own, theirs)
-                    vote *= weight * share
-                    if photos[posting] != last:
-                        last, best = photos[posting], np.float32(0)
+                    vote *= weight * shares[place]
+                    if photo != last:
+                        last, best = photo, np.float32(0)
                     if vote > best:
-                        row[photos[posting]] += vote - best
+                        row[photo] += vote - best
                         best = vote
+
+
+@inlined
+def distance_between(left: Any, row: int, right: Any, other: int) -> Any:
+    """The Hamming distance of two codes of up to 256 bits. A fixed count lets the loop unroll."""
+    distance = 0
+    for part in range(4):
+        if part < left.shape[1]:
+            distance += count_bits(left[np.uint64(row), part] ^ right[np.uint64(other), part])
+    return np.uint64(distance)
