@@ -17,7 +17,7 @@ from codebooklearn.core.checks import check_one_each
 from codebooklearn.core.devices import CPU
 from codebooklearn.core.errors import InputError
 from codebooklearn.core.memory import chunk_budget
-from codebooklearn.core.team import map_processes, team
+from codebooklearn.core.team import map_processes, team, wait_for_all
 
 Result = TypeVar("Result")
 
@@ -187,6 +187,7 @@ class Bags:
 
     def map_chunks(self, work: Callable[[Chunk], Result], device: torch.device) -> Iterator[Result]:
         """Apply `work` to each of `chunks`. Processes that are together share them out."""
+        wait_for_all(self.counts.tolist())
         return map_processes(lambda photos: work(self[photos].whole(device)), self._spans(device))
 
     def sample(self, n: int, rng: np.random.Generator) -> Self:

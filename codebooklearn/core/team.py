@@ -4,11 +4,12 @@ Each does whole items of work, and all receive every result. Nothing is summed a
 no result depends on how many there are.
 """
 
+import atexit
 import io
 import os
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from itertools import chain
 from typing import Any, NamedTuple, TypeVar
@@ -31,6 +32,7 @@ class Team(NamedTuple):
 
 _ALONE = Team()
 _PHOTOS_IN_A_BLOCK = 64
+_DIFFERENT_DATA = "the processes see different data: give all the same, in the same order"
 _team: ContextVar[Team] = ContextVar("team", default=_ALONE)
 
 
@@ -46,22 +48,20 @@ def together() -> Iterator[int]:
     All must make the same calls on the same data, and all get the same results. Each uses the GPU
     of its local rank. Without `torchrun`, this does nothing.
     """
-    is_open = distributed.is_available() and distributed.is_initialized()
-    if not is_open and "LOCAL_RANK" not in os.environ:
+    if "LOCAL_RANK" not in os.environ:
         yield 0
         return
-    with ExitStack() as stack:
-        if not is_open:
-            has_own_gpu = torch.cuda.device_count() >= int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-            if has_own_gpu:
-                stack.enter_context(torch.cuda.device(int(os.environ["LOCAL_RANK"])))
+    has_own_gpu = torch.cuda.device_count() >= int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    with torch.cuda.device(int(os.environ["LOCAL_RANK"])) if has_own_gpu else nullcontext():
+        if not distributed.is_initialized():
             uses_nccl = has_own_gpu and distributed.is_nccl_available()
             distributed.init_process_group("cpu:gloo,cuda:nccl" if uses_nccl else "gloo")
-            stack.callback(distributed.destroy_process_group)
+            # It stays open for later blocks: a new group would meet the addresses of this one.
+            atexit.register(distributed.destroy_process_group)
         elif "cpu:" not in distributed.get_backend_config():
             raise InputError("the open process group cannot send from the CPU: give it gloo too")
-        stack.enter_context(_among(Team(distributed.get_rank(), distributed.get_world_size())))
-        yield team().rank
+        with _among(Team(distributed.get_rank(), distributed.get_world_size())):
+            yield team().rank
 
 
 def map_processes(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
@@ -81,7 +81,7 @@ def map_processes(work: Callable[[Item], Result], items: Sequence[Item]) -> Iter
         sources = range(min(size, len(items) - first))
         for n_items, result in [_broadcast((len(items), own), source) for source in sources]:
             if n_items != len(items):
-                raise InputError("the processes see different data: give all of them the same")
+                raise InputError(_DIFFERENT_DATA)
             if isinstance(result, Exception):
                 raise result
             yield result
@@ -110,8 +110,12 @@ def in_first(work: Callable[[], Result]) -> Result:
     return result
 
 
-def wait_for_all() -> None:
-    list(map_processes(lambda _: None, range(team().size)))
+def wait_for_all(summary: object = None) -> None:
+    """Go on once all have come this far, with an equal summary of their data."""
+    if any(
+        other != summary for other in list(map_processes(lambda _: summary, range(team().size)))
+    ):
+        raise InputError(_DIFFERENT_DATA)
 
 
 @contextmanager

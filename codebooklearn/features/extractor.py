@@ -19,7 +19,7 @@ from codebooklearn.core.errors import InputError, UnreadableImageError
 from codebooklearn.core.estimator import Estimator
 from codebooklearn.core.memory import chunk_budget, holding_budget
 from codebooklearn.core.progress import stage
-from codebooklearn.core.team import map_blocks
+from codebooklearn.core.team import map_blocks, wait_for_all
 from codebooklearn.data.images import ImageLike, read_scaled
 from codebooklearn.features.store import BagStore, content_key
 
@@ -135,7 +135,10 @@ class Extractor(Estimator, ABC):
 def as_image_list(images: Images) -> list[ImageLike]:
     if is_one_image(images) or not isinstance(images, Iterable):
         raise InputError(f"expected a list of images, not one {type(images).__name__}: use [image]")
-    return list(images)
+    listed = list(images)
+    # An unsorted listing would give one process's photos another's labels.
+    wait_for_all([os.fspath(image) for image in listed if isinstance(image, str | os.PathLike)])
+    return listed
 
 
 def is_one_image(given: Any) -> bool:

@@ -21,6 +21,14 @@ def counting(owner, name, size=lambda *_: 1):
     return calls
 
 
+def error_of(function, argument):
+    try:
+        function(argument)
+    except cl.InputError as error:
+        return str(error)
+    return None
+
+
 def library(folder):
     """Every task's answers, and how much of each kind of work this process did."""
     photos, tags = read_tagged(Path(folder, "tags.csv"))
@@ -53,17 +61,16 @@ def library(folder):
             "heat": localizer.heatmap(photos[0], "cat"),
         }
         unseeded = cl.VocabularyTree(20, random_state=None).fit(points).words_
-        try:
-            features.transform(queries)
-        except cl.UnreadableImageError as error:
-            problem = str(error)
+    with cl.together():
+        problems = [
+            error_of(features.transform, given) for given in (queries, photos[:: 1 - 2 * rank])
+        ]
     done = {name: sum(calls) for name, calls in work.items()}
-    Path(f"{rank}.pickle").write_bytes(pickle.dumps((answers, done, unseeded, problem)))
+    Path(f"{rank}.pickle").write_bytes(pickle.dumps((answers, done, unseeded, problems)))
 
 
 def commands(*lines):
-    with cl.together():
-        sys.exit(max(main(line.split("\t")) for line in lines))
+    sys.exit(max(main(line.split("\t")) for line in lines))
 
 
 def mortal(*words):

@@ -59,16 +59,18 @@ def test_two_processes_halve_the_work_and_give_the_same_answers(folder, tmp_path
     )
     for process in runs:
         finish(process)
-    (expected, all_work, _, problem), first, second = (
+    (expected, all_work, _, (unreadable, _)), first, second = (
         pickle.loads((tmp_path / f"{name}.pickle").read_bytes())
         for name in ("one/0", "two/0", "two/1")
     )
-    for answers, work, _, own_problem in (first, second):
+    for answers, work, _, problems in (first, second):
         for name, answer in answers.items():
             np.testing.assert_allclose(answer, expected[name], atol=1e-5, err_msg=name)
         for name, amount in work.items():
             assert 0.35 < amount / all_work[name] < 0.65, name
-        assert own_problem == problem
+        assert problems[0] == unreadable
+        assert "missing.jpg" in unreadable
+        assert "in the same order" in problems[1]
     np.testing.assert_array_equal(first[2], second[2])
 
 
