@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import codebooklearn as cl
-from codebooklearn.matching import catalogue, classifiers
+from codebooklearn.matching import catalogue, classifiers, index
 from codebooklearn.models import selection
 from codebooklearn.weights import sampling
 
@@ -61,6 +61,8 @@ def test_an_index_past_the_budget_lies_on_disk_and_answers_alike(many_bags, monk
     cl.save(search, tmp_path)
     for model in (search, cl.load(tmp_path)):
         assert model.search(many_bags[::80]).ids == expected.ids
+    monkeypatch.setattr(index, "_VISITS_WORTH_THREADS", 0)
+    assert search.search(many_bags[:1]).scores == expected.scores[:1]
 
 
 def test_past_the_landmarks_no_full_similarity_matrix_is_formed(histograms, monkeypatch, device):

@@ -25,6 +25,8 @@ from codebooklearn.matching.postings import Postings
 from codebooklearn.matching.segment import Id, as_ids
 from codebooklearn.matching.similarity import as_weights
 
+_VISITS_WORTH_THREADS = 1_000_000
+
 
 @dataclass(frozen=True)
 class Hits:
@@ -180,9 +182,10 @@ class InvertedIndex(Estimator):
             factors / entries.with_values(own).row_sums().clamp(min=1e-300)[entries.rows]
         ).float()
         agreement = self.signer_.agreement()
-        # A scan gives each query one thread, so a lone query shares out the segments.
-        spread = map_threads if len(entries) == 1 and factors.is_cpu else map
-        parts = spread(
+        # A scan gives each query one thread, so a lone, long one shares out the segments.
+        n_visits = len(factors) * sum(part.lists.entries.mean_length for part in catalogue.segments)
+        is_long = len(entries) == 1 and factors.is_cpu and n_visits > _VISITS_WORTH_THREADS
+        parts = (map_threads if is_long else map)(
             lambda segment: segment.scores(queries.postings, factors, agreement, multiply),
             catalogue.segments,
         )

@@ -61,11 +61,11 @@ def library(folder):
             "heat": localizer.heatmap(photos[0], "cat"),
         }
         unseeded = cl.VocabularyTree(20, random_state=None).fit(points).words_
+    done = {name: sum(calls) for name, calls in work.items()}
     with cl.together():
         problems = [
             error_of(features.transform, given) for given in (queries, photos[:: 1 - 2 * rank])
         ]
-    done = {name: sum(calls) for name, calls in work.items()}
     Path(f"{rank}.pickle").write_bytes(pickle.dumps((answers, done, unseeded, problems)))
 
 
