@@ -1,7 +1,7 @@
 """The one place that chooses among a primitive's variants."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from functools import cache, wraps
 from importlib import import_module
@@ -10,20 +10,17 @@ from typing import Any, ParamSpec, TypeVar
 
 import torch
 
+from codebooklearn.core.context import setting
+
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 _forced: ContextVar[str | None] = ContextVar("variant", default=None)
 
 
-@contextmanager
-def using(variant: str) -> Iterator[None]:
+def using(variant: str) -> AbstractContextManager[None]:
     """Run "plain", "cpu" or "cuda" variants whatever the device, to compare them."""
-    token = _forced.set(variant)
-    try:
-        yield
-    finally:
-        _forced.reset(token)
+    return setting(_forced, variant)
 
 
 def variant_for(package: str, device: torch.device) -> str:

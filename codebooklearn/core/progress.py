@@ -5,6 +5,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import TypeVar
 
+from codebooklearn.core.context import setting
+
 Part = TypeVar("Part", bound=Sized)
 Advance = Callable[[int], object]
 Listener = Callable[[str, int | None], AbstractContextManager[Advance]]
@@ -12,14 +14,9 @@ Listener = Callable[[str, int | None], AbstractContextManager[Advance]]
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
 
-@contextmanager
-def listening(listener: Listener | None) -> Iterator[None]:
+def listening(listener: Listener | None) -> AbstractContextManager[None]:
     """Within the block, `listener(name, total)` is entered around each outermost stage."""
-    token = _listener.set(listener)
-    try:
-        yield
-    finally:
-        _listener.reset(token)
+    return setting(_listener, listener)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from codebooklearn.core.memory import holding_budget
+from codebooklearn.core.memory import holding_budget, joined
 
 
 def gathered(parts: Iterable[Sequence[Tensor]]) -> list[Tensor]:
@@ -32,7 +32,7 @@ def gathered(parts: Iterable[Sequence[Tensor]]) -> list[Tensor]:
                 held.clear()
         if files:
             return [_mapped(file, like) for file, like in zip(files, part, strict=True)]
-    return [torch.cat(vectors) for vectors in zip(*held, strict=True)]
+    return [joined(list(vectors)) for vectors in zip(*held, strict=True)]
 
 
 def _mapped(file: IO[bytes], like: Tensor) -> Tensor:

@@ -18,6 +18,7 @@ import torch
 import torch.distributed as distributed
 from torch import Tensor
 
+from codebooklearn.core.context import setting
 from codebooklearn.core.errors import InputError
 from codebooklearn.core.memory import Rows, joined
 
@@ -60,7 +61,7 @@ def together() -> Iterator[int]:
             atexit.register(distributed.destroy_process_group)
         elif "cpu:" not in distributed.get_backend_config():
             raise InputError("the open process group cannot send from the CPU: give it gloo too")
-        with _among(Team(distributed.get_rank(), distributed.get_world_size())):
+        with setting(_team, Team(distributed.get_rank(), distributed.get_world_size())):
             yield team().rank
 
 
@@ -74,7 +75,7 @@ def map_processes(work: Callable[[Item], Result], items: Sequence[Item]) -> Iter
         own: Any = None
         if first + rank < len(items):
             try:
-                with _among(_ALONE):
+                with setting(_team, _ALONE):
                     own = work(items[first + rank])
             except (InputError, OSError) as error:
                 own = error
@@ -116,15 +117,6 @@ def wait_for_all(summary: object = None) -> None:
         other != summary for other in list(map_processes(lambda _: summary, range(team().size)))
     ):
         raise InputError(_DIFFERENT_DATA)
-
-
-@contextmanager
-def _among(members: Team) -> Iterator[None]:
-    token = _team.set(members)
-    try:
-        yield
-    finally:
-        _team.reset(token)
 
 
 def _broadcast(value: Any, source: int) -> Any:
