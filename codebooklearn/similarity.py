@@ -43,6 +43,9 @@ class Similarity(ABC):
         """The similarity of each dense row of `left` to the same row of `right`, word by word."""
         return self.terms(left, right).view(len(left), -1, n_words).sum(1)
 
+    def to_itself(self, vectors: SparseRows) -> Tensor:
+        return vectors.with_values(vectors.values**self.degree).row_sums()
+
     def mean_to_itself(self, vectors: SparseRows) -> float:
         values = vectors.values
         return float(values.sum() if self.degree == 1 else values @ values) / len(vectors)

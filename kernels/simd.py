@@ -6,6 +6,7 @@ elements from the start of a C-contiguous array, whatever its shape, and are not
 
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import llvmlite.binding
@@ -26,9 +27,12 @@ _INT32 = ir.IntType(32)
 
 
 def compiled(function: Callable[..., Result]) -> Callable[..., Result]:
-    """Compile on first use and keep the result on disk. Sums may be reordered."""
+    """Compile on first use and keep the result on disk if possible. Sums may be reordered."""
     options = {"fastmath": {"contract", "reassoc", "nsz", "arcp"}, "error_model": "numpy"}
-    return cast(Callable[..., Result], numba.njit(function, cache=True, nogil=True, **options))
+    kernel = numba.njit(function, nogil=True, **options)
+    with suppress(RuntimeError):  # numba finds no writable folder, so each process compiles afresh
+        kernel.enable_caching()
+    return cast(Callable[..., Result], kernel)
 
 
 def inlined(function: Callable[..., Result]) -> Callable[..., Result]:

@@ -97,8 +97,8 @@ def test_validation_uses_a_bounded_sample_with_every_class(histograms, monkeypat
     bags = cl.Bags.from_arrays([np.repeat(np.eye(30), (100 * row).astype(int), 0) for row in H])
     model = cl.ImageClassifier(codebook=cl.KMeansCodebook(30), levels=0, classifier="ridge")
     model.fit(bags, labels)
-    assert sizes == [20, 20, 20, 60]
-    assert model.held_out_scores_.shape == (12, 4)
+    assert sizes == [13] * 3 + [14] * 3 + [60]
+    assert model.held_out_scores_.shape == (13, 4)
 
 
 def test_landmarks_keep_rare_classes_and_the_proportions_of_the_rest(rng):

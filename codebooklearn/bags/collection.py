@@ -71,7 +71,7 @@ class Bags:
         """Build bags from descriptors that you computed yourself.
 
         Spatial pyramids and heat maps need `positions` and `sizes`, and boxes need `positions`.
-        Geometric verification needs positions of the form (x, y, size, angle).
+        So does geometric verification, which is more reliable if they have sizes and angles.
 
         Parameters
         ----------
@@ -79,7 +79,7 @@ class Bags:
             The descriptors of each photo. None or an empty list stands for a photo without any.
         positions : sequence of array-like, default=None
             For each photo, a row of (x, y) or (x, y, size, angle) for each descriptor, in pixels
-            and radians. All photos must use the same form.
+            and in radians or degrees. All photos must use the same form.
         sizes : array-like of shape (n_images, 2), default=None
             The (height, width) of each photo.
 
@@ -104,6 +104,14 @@ class Bags:
 
     def __len__(self) -> int:
         return len(self._bags)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A bag's file may be temporary, and pickling a view would write its whole batch each time.
+        bags = [
+            replace(bag, descriptors=bag.descriptors.clone(), frames=bag.frames.clone())
+            for bag in self._as_held()
+        ]
+        return vars(self) | {"_bags": bags}
 
     def __repr__(self) -> str:
         return f"Bags({len(self)} photos, {self.counts.sum():,} x {self.n_dims} descriptors)"

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from codebooklearn.core.arrays import Array, as_points, as_tensor
+from codebooklearn.core.checks import check_box
 from codebooklearn.core.devices import CPU
 from codebooklearn.core.errors import InputError
 from codebooklearn.core.transfers import to_device
@@ -82,18 +83,16 @@ class Bag:
         Tensor of shape (n_descriptors,)
             True for each descriptor whose position is in the box.
         """
-        corners = as_tensor(box, "a box", self.frames.device)
-        if corners.shape != (4,) or (corners[:2] >= corners[2:]).any():
-            raise InputError(f"a box is left, top, right, bottom in pixels, not {box!r}")
+        corners = self.frames.new_tensor(check_box(box))
         check_positions(self.frames, "a box")
         return ((self.positions >= corners[:2]) & (self.positions <= corners[2:])).all(1)
 
-    def where(self, keep: Tensor) -> Self:
+    def where(self, keep: Tensor | slice) -> Self:
         """Select some of the descriptors, with their frames.
 
         Parameters
         ----------
-        keep : Tensor
+        keep : Tensor or slice
             A boolean mask of shape (n_descriptors,), or the indices of the descriptors to keep.
 
         Returns
@@ -102,7 +101,8 @@ class Bag:
             A new bag for the same photo.
         """
         descriptors, frames = (
-            part[to_device(keep, part.device)] for part in (self.descriptors, self.frames)
+            part[keep if isinstance(keep, slice) else to_device(keep, part.device)]
+            for part in (self.descriptors, self.frames)
         )
         return replace(self, descriptors=descriptors, frames=frames)
 

@@ -59,7 +59,7 @@ def launch_composed(
     elif name == "options":
         raise InputError("--multirun is for train and reproduce: leave it out")
     else:
-        sweep(run_one, name, overrides, settings["output"])
+        sweep(run_one, name, overrides, settings)
 
 
 def _set_saved_codebook_aside(overrides: list[str], texts: Settings) -> list[str]:

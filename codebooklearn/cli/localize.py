@@ -11,7 +11,9 @@ from codebooklearn.cli.options import Text
 from codebooklearn.cli.terminal import note
 from codebooklearn.core.distributed import map_blocks, on_rank_zero
 from codebooklearn.core.errors import InputError, UnreadableImageError
+from codebooklearn.core.outputs import MARK, is_overlay
 from codebooklearn.data.datasets import read_optionally_tagged, split_tags
+from codebooklearn.data.labels import as_known
 from codebooklearn.data.tables import write_table
 from codebooklearn.models.localizer import TagLocalizer
 from codebooklearn.report.drawing import RED, Canvas
@@ -30,10 +32,11 @@ def localize(
 ) -> None:
     photos, listed = read_optionally_tagged(data)
     localizer = open_model(model, TagLocalizer, device).set_params(skip_unreadable=False)
-    asked = split_tags(tags or "")
-    localizer.tag_numbers(asked)
+    asked = [localizer.tags_[tag] for tag in localizer.tag_numbers(split_tags(tags or ""))]
+    listed = listed and [list(dict.fromkeys(as_known(own, localizer.tags_))) for own in listed]
     folder = Path(output).expanduser()
-    if not overwrite and any(folder.glob("[0-9]*-*.jpg")):
+    earlier = set(filter(is_overlay, folder.glob("*.jpg")))
+    if earlier and not overwrite:
         raise InputError(
             f"{folder} holds overlays already: choose another output=, or add overwrite=true"
         )
@@ -58,19 +61,23 @@ def localize(
                 boxes = located.boxes(tag)
                 overlay = folder / f"{number:04}-{_safe(photo.stem)}-{place}-{_safe(tag)}.jpg"
                 canvas = Canvas(photo, _OVERLAY_SIDE).glow(located.mask(tag)).outline(boxes, RED)
-                canvas.photo.save(overlay, quality=90)
+                canvas.photo.save(overlay, quality=90, comment=MARK)
                 yield from ([photo, tag, *box, overlay, None] for box in boxes)
                 if not boxes:
                     yield [photo, tag, *[None] * 4, overlay, None]
 
     header = ["path", "tag", "left", "top", "right", "bottom", "overlay", "problem"]
-    write_table(sys.stdout, header, map(_noting_problem, map_blocks(rows_of, len(photos))))
 
+    def noted(row: list[Any]) -> list[Any]:
+        *_, overlay, problem = row
+        earlier.discard(overlay)
+        if problem:
+            note(f"skipped: {problem}")
+        return row
 
-def _noting_problem(row: list[Any]) -> list[Any]:
-    if problem := row[-1]:
-        note(f"skipped: {problem}")
-    return row
+    write_table(sys.stdout, header, map(noted, map_blocks(rows_of, len(photos))))
+    for stale in earlier:
+        stale.unlink(missing_ok=True)
 
 
 def _safe(name: str) -> str:

@@ -14,6 +14,15 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from codebooklearn.cli.errors import fail
+from codebooklearn.cli.options import Settings
+from codebooklearn.cli.runs import (
+    METRICS,
+    SWEEP_RECORD,
+    SWEEP_TABLE,
+    check_output,
+    delete_run,
+    sweep_records,
+)
 from codebooklearn.cli.terminal import note, print_table
 from codebooklearn.core.distributed import world
 from codebooklearn.core.errors import InputError
@@ -23,10 +32,8 @@ from codebooklearn.data.tables import write_table
 RunOne = Callable[[DictConfig, list[str], str], None]
 """Runs the command, given hydra's config, this run's overrides, and its folder."""
 
-_RECORD = "sweep.json"
 
-
-def sweep(run_one: RunOne, config_name: str, overrides: list[str], output: str) -> None:
+def sweep(run_one: RunOne, config_name: str, overrides: list[str], settings: Settings) -> None:
     """Hand over to hydra's sweeper and launcher. Each run gets a numbered folder in the output."""
     if world().size > 1:
         raise InputError("--multirun does not run under torchrun: use one of hydra's launchers")
@@ -34,7 +41,8 @@ def sweep(run_one: RunOne, config_name: str, overrides: list[str], output: str) 
         raise InputError(
             "hydra cannot run --multirun on Python 3.14: use 3.13, or a loop in your shell"
         )
-    folder, name = Path(output).expanduser(), uuid.uuid4().hex
+    folder, name = Path(settings["output"]).expanduser(), uuid.uuid4().hex
+    check_output(folder, settings["overwrite"])
 
     def job(config: DictConfig) -> None:
         own, own_folder = (
@@ -47,7 +55,7 @@ def sweep(run_one: RunOne, config_name: str, overrides: list[str], output: str) 
         except (InputError, OSError) as error:
             raise SystemExit(fail(error)) from None
         # A launcher may run this in another process, so the table is made from files.
-        write_text(Path(own_folder, _RECORD), json.dumps({"sweep": name, "overrides": own}))
+        write_text(Path(own_folder, SWEEP_RECORD), json.dumps({"sweep": name, "overrides": own}))
 
     quiet = [
         "hydra/job_logging=disabled",
@@ -67,11 +75,13 @@ def sweep(run_one: RunOne, config_name: str, overrides: list[str], output: str) 
 
 
 def _compare_runs(folder: Path, name: str) -> None:
-    records = {path.parent: json.loads(path.read_bytes()) for path in folder.glob(f"*/{_RECORD}")}
-    runs = [run for run in records if records[run]["sweep"] == name]  # not an earlier sweep's
+    records = sweep_records(folder)
+    runs = [run for run in records if records[run]["sweep"] == name]
+    for earlier in [folder, *set(records) - set(runs)]:  # this sweep replaces those
+        delete_run(earlier)
     runs.sort(key=lambda run: (len(run.name), run.name))
     settings = [dict(word.split("=", 1) for word in records[run]["overrides"]) for run in runs]
-    results = [_results_in(json.loads((run / "metrics.json").read_bytes())) for run in runs]
+    results = [_results_in(json.loads((run / METRICS).read_bytes())) for run in runs]
     keys = list(dict.fromkeys(key for own in settings for key in own))
     swept = [key for key in keys if len({own.get(key) for own in settings}) > 1]
     measures = list(dict.fromkeys(measure for own in results for measure in own))
@@ -84,8 +94,8 @@ def _compare_runs(folder: Path, name: str) -> None:
     print()
     print_table(header, rows)
     write_table(text := io.StringIO(), header, rows)
-    write_text(folder / "sweep.csv", text.getvalue())
-    note(f"wrote {folder / 'sweep.csv'}")
+    write_text(folder / SWEEP_TABLE, text.getvalue())
+    note(f"wrote {folder / SWEEP_TABLE}")
 
 
 def _results_in(metrics: dict[str, Any]) -> dict[str, float]:
@@ -95,6 +105,10 @@ def _results_in(metrics: dict[str, Any]) -> dict[str, float]:
     for row in metrics.get("validation", []):
         if row["chosen"]:
             results["held_out_accuracy"] = row["accuracy"]
-    results |= {key: metrics[key] for key in ("test_accuracy", "n_words") if key in metrics}
+    results |= {
+        key: metrics[key]
+        for key in ("test_accuracy", "test_balanced_accuracy", "n_words")
+        if key in metrics
+    }
     rounded = {key: round(value, 4) for key, value in results.items()}
     return rounded | {"seconds": round(sum(metrics["seconds"].values()), 1)}

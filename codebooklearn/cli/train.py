@@ -7,6 +7,7 @@ from typing import Any
 from codebooklearn.cli.options import Settings, Text
 from codebooklearn.cli.runs import Run
 from codebooklearn.cli.schemas import build_model, store_schemas
+from codebooklearn.cli.scoring import note_splits, read_test_set, read_test_split, score_test_set
 from codebooklearn.cli.terminal import note, note_skipped, print_table, watching
 from codebooklearn.core.checks import check_choice
 from codebooklearn.core.devices import resolve_device
@@ -88,34 +89,33 @@ def fit(model: Any, data: str, test: str | None = None) -> Trained:
 
 
 def _fit_classifier(model: ImageClassifier, data: str, test: str | None) -> Trained:
-    photos, labels = read_labelled(data)
-    tested = read_labelled(test) if test else None
+    photos, labels = read_labelled(data, model.letter_case)
+    note_splits(data, is_scored=test is None)
+    tested = read_test_set(test) if test else read_test_split(data)
     model.fit(photos, labels)
     metrics: Metrics = {
         "classes": model.classes_.tolist(),
+        "class_sizes": model.class_sizes_.tolist(),
         "n_words": model.encoder_.n_words_,
         "validation": model.validation_,
     }
+    held_out = [photos[row] for row in model.held_out_], [labels[row] for row in model.held_out_]
+    judged = tasks.judge(*held_out, model.held_out_scores_, model.classes_)
+    _print_training(model, judged)
+    if tested:
+        judged, results = score_test_set(model, *tested)
+        metrics |= {f"test_{name}": value for name, value in results.items()}
+    return photos, metrics, lambda: tasks.classification(model, photos, labels, judged, metrics)
+
+
+def _print_training(model: ImageClassifier, judged: list[tasks.Judged]) -> None:
+    print_table(*tasks.class_table(model, judged))
     if rows := [
         [row["weights"], row["classifier"], f"{row['accuracy']:.1%}", "kept" * row["chosen"]]
         for row in model.validation_
     ]:
-        print_table(["weights", "classifier", "held-out accuracy", ""], rows)
-    held_out = [photos[row] for row in model.held_out_], [labels[row] for row in model.held_out_]
-    judged = tasks.judge(*held_out, model.held_out_scores_, model.classes_)
-    if tested:
-        answers = model.classify(tested[0])
-        note_skipped(answers.problems)
-        judged = tasks.judge(*tested, answers.scores, model.classes_)
-        n_right = sum(row.label == row.guess for row in judged)
-        metrics["test_accuracy"] = n_right / max(len(judged), 1)
-        metrics["test_skipped"] = list(answers.problems.values())
-        print(f"test accuracy: {metrics['test_accuracy']:.1%} of {len(judged):,} photos")
-    return (
-        photos,
-        metrics,
-        lambda: tasks.classification(model, photos, labels, judged, metrics.get("test_accuracy")),
-    )
+        print()
+        print_table(["weights", "classifier", "held-out accuracy (mean of classes)", ""], rows)
 
 
 def _fit_search(model: ImageSearch, data: str) -> Trained:
@@ -127,7 +127,8 @@ def _fit_search(model: ImageSearch, data: str) -> Trained:
 
 
 def _fit_localizer(model: TagLocalizer, data: str) -> Trained:
-    photos, tags = read_tagged(data)
+    photos, tags = read_tagged(data, model.letter_case)
+    note_splits(data, is_scored=False)
     model.fit(photos, tags)
     print_table(
         ["tag", "photos", "WordNet sense"],

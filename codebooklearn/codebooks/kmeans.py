@@ -13,6 +13,7 @@ from codebooklearn.codebooks.mode_seeking import shared_pool
 from codebooklearn.codebooks.vocabulary import Vocabulary, distinct_rows, rounded_like
 from codebooklearn.core.arrays import Array, Seed, as_numpy
 from codebooklearn.core.distributed import in_shares
+from codebooklearn.core.platforms import faiss_is_safe
 from codebooklearn.core.registry import register
 from codebooklearn.core.sparse import SparseRows
 from codebooklearn.core.transfers import to_device
@@ -24,9 +25,9 @@ from codebooklearn.kernels.verdicts import verdict
 class KMeansCodebook(Codebook):
     """Visual words are learnt by k-means, and are searched exactly.
 
-    Training uses faiss's k-means, and each iteration computes the distance from every sampled
-    descriptor to every word. Words of byte descriptors, such as SIFT, are rounded to bytes, so that
-    every device assigns a descriptor to the same word. Identical words are kept only once.
+    Training uses faiss's k-means, except on macOS. Each iteration computes the distance from every
+    sampled descriptor to every word. Words of byte descriptors, such as SIFT, are rounded to bytes,
+    so that every device assigns a descriptor to the same word. Identical words are kept only once.
 
     Parameters
     ----------
@@ -86,7 +87,8 @@ class KMeansCodebook(Codebook):
 
     def _learn(self, points: Tensor, n_words: int, rng: np.random.Generator) -> Vocabulary:
         sample, seed = _SharedSample(points), int(rng.integers(2**31))
-        centres = _faiss_kmeans(n_words, sample, int(self.n_iterations), seed)
+        kmeans = _faiss_kmeans if faiss_is_safe() else _plain_kmeans
+        centres = kmeans(n_words, sample, int(self.n_iterations), seed)
         words = rounded_like(to_device(centres, points.device), points)
         return Vocabulary((Vectors(distinct_rows(words)),))
 
@@ -137,8 +139,22 @@ def _faiss_kmeans(n_words: int, sample: _SharedSample, n_iterations: int, seed: 
         vars(clustering).pop("print", None)
 
 
+def _plain_kmeans(n_words: int, sample: _SharedSample, n_iterations: int, seed: int) -> Any:
+    """Run Lloyd's algorithm without faiss. A word without points moves to a random point."""
+    rng = np.random.default_rng(seed)
+    centres = sample.get_subset(rng.choice(sample.count(), n_words, replace=False))
+    for _ in range(n_iterations):
+        ids, _, sums = sample.assign_to(centres)
+        counts = np.bincount(ids, minlength=n_words).astype(np.float32)
+        centres = sums / counts.clip(min=1)[:, None]
+        centres[counts == 0] = sample.get_subset(rng.choice(sample.count(), (counts == 0).sum()))
+    return centres
+
+
 def flat_index(n_dims: int, device: torch.device) -> Any:
     """Return faiss's exact index on this device, or None if our own kernel must search there."""
+    if not faiss_is_safe():
+        return None
     import faiss
 
     if device.type == "cpu":

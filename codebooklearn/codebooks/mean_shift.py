@@ -32,6 +32,7 @@ from codebooklearn.core.registry import register
 from codebooklearn.core.sampling import draw_points
 from codebooklearn.core.transfers import to_device
 from codebooklearn.kernels.nearest import Vectors
+from codebooklearn.kernels.shift.radius_search import radius_search
 
 _KERNELS = {"flat": Kernel(1, 0), "gaussian": Kernel(4, 0.5)}
 _MERGE_BLOCK = 256
@@ -236,8 +237,6 @@ def find_modes(
 
 def _merge(modes: Tensor, masses: Tensor, radius: float) -> Tensor:
     """From the heaviest down, keep each mode that is not within the radius of a kept one."""
-    from codebooklearn.kernels.shift.radius_search import radius_search  # loads faiss
-
     order = np.lexsort((*as_numpy(modes).T[:3][::-1], as_numpy(masses)))[::-1].copy()
     ranked = distinct_rows(modes[order])
     remaining, kept = np.arange(len(ranked)), []

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Sized
 from difflib import get_close_matches
 from numbers import Integral, Real
+from typing import Any
 
 from codebooklearn.core.errors import DamagedModelError, InputError
 
@@ -42,6 +43,16 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> str:
 def check_one_each(name: str, values: Sized, n_images: int) -> None:
     if len(values) != n_images:
         raise InputError(f"got {len(values)} {name} for {n_images} images: give one for each")
+
+
+def check_box(box: Any) -> tuple[float, float, float, float]:
+    try:
+        left, top, right, bottom = map(float, box)
+        if left < right and top < bottom and math.isfinite(right - left + bottom - top):
+            return left, top, right, bottom
+    except (TypeError, ValueError):
+        pass
+    raise InputError(f"a box is left, top, right, bottom in pixels, not {box!r}")
 
 
 def check_intact(is_intact: object, part: str) -> None:

@@ -1,6 +1,9 @@
 """The base classes that add devices, setting checks and saving to scikit-learn's estimator."""
 
-from typing import Any, ClassVar, Self
+from collections.abc import Mapping
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, ClassVar, Self, cast
 
 import torch
 from sklearn.base import BaseEstimator
@@ -19,6 +22,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     saved_fields: ClassVar[Any] = ()
     device: str = "auto"
+    # For each folder that the estimator was loaded from or saved to: see storage/folders.py.
+    _visits: Mapping[Path, Any] = MappingProxyType({})
     n_features_in_: int
 
     @property
@@ -54,6 +59,20 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             if is_fitted_stage and stage.device == before != self.device:
                 stage.device = self.device
                 stage._move_stages(before)
+
+    def _state_to_store(self) -> dict[str, Any]:
+        """Return the attributes as a file should hold them, without what must not be passed on."""
+        return dict(vars(self))
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._state_to_store()  # an index erases its removed photos here
+        state: dict[str, Any] = super().__getstate__()
+        return state
+
+    def __copy__(self) -> Self:
+        twin: Any = object.__new__(type(self))
+        twin.__dict__.update(vars(self))
+        return cast(Self, twin)
 
     def _check_loaded(self) -> None:
         """Check that the loaded fields agree with each other. Subclasses use `check_intact`."""

@@ -7,10 +7,19 @@ from contextlib import contextmanager
 from pathlib import Path
 
 
+def partial_in(folder: Path) -> Path:
+    """A new name for a file that is still being written."""
+    return folder / f"codebooklearn-{uuid.uuid4().hex}.partial"
+
+
+def is_partial(path: Path) -> bool:
+    return path.match("codebooklearn-*.partial")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A path to write to, which takes the place of `path` once it is wholly on the disk."""
-    partial = path.with_name(f"{uuid.uuid4().hex}.partial")
+    partial = partial_in(path.parent)
     try:
         yield partial
         with partial.open("r+b") as file:

@@ -1,6 +1,7 @@
 """How work is spread over the processor's threads."""
 
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,6 +10,8 @@ from functools import cache
 from typing import TypeVar
 
 import torch
+
+from codebooklearn.core.locks import after_fork
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -65,3 +68,17 @@ def split_over_threads(work: Callable[[int, int], object], n_rows: int, operatio
 def _pool() -> ThreadPoolExecutor:
     """Kept between calls, since starting a thread takes as long as a small kernel."""
     return ThreadPoolExecutor(os.cpu_count())
+
+
+def _use_one_thread() -> None:
+    """A forked child has none of its parent's threads, and OpenMP would wait for them for ever.
+
+    torch's own DataLoader does the same in its workers.
+    """
+    _pool.cache_clear()
+    torch.set_num_threads(1)
+    if faiss := sys.modules.get("faiss"):
+        faiss.omp_set_num_threads(1)
+
+
+after_fork(_use_one_thread)

@@ -2,11 +2,14 @@
 
 import os
 import re
+from itertools import chain
 from pathlib import Path
 from unicodedata import normalize
 
 from codebooklearn.core.errors import InputError
+from codebooklearn.data.class_folders import label_by_folder, split_folders
 from codebooklearn.data.folders import IMAGE_SUFFIXES, PathLike, existing_path, find_images
+from codebooklearn.data.labels import merge_spellings, merged_labels
 from codebooklearn.data.tables import Table, read_table
 
 # Workbooks are listed so that their error says to save them as CSV, not that a photo is damaged.
@@ -14,14 +17,19 @@ TABLE_SUFFIXES = frozenset({".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xls", ".o
 TAG_SEPARATORS = re.compile(r"[;,|]")
 
 
-def read_labelled(path: PathLike) -> tuple[list[Path], list[str]]:
+def read_labelled(path: PathLike, letter_case: str = "auto") -> tuple[list[Path], list[str]]:
     """List the photos of a data set, with the label of each. No photo is decoded.
 
     Parameters
     ----------
     path : str or path-like
         A folder with one subfolder for each class, or a CSV or TSV table with a path column and a
-        label column. Paths in a table are absolute or relative to the table.
+        label column. Paths in a table are absolute or relative to the table. If the class folders
+        lie beneath train/ and test/, those of train/ are listed.
+    letter_case : {"auto", "keep", "merge"}, default="auto"
+        What to do with labels that differ only in letter case. "merge" gives them their commonest
+        spelling, with a warning. So does "auto", but it raises an error for sibling folders and
+        single letters, where the case may be meant. Different kinds of space are always merged.
 
     Returns
     -------
@@ -49,10 +57,13 @@ def read_labelled(path: PathLike) -> tuple[list[Path], list[str]]:
     (['pets/cat/1.png', 'pets/dog/1.png'], ['cat', 'dog'])
     """
     source = existing_path(path)
-    return _label_by_folder(source) if source.is_dir() else _label_by_column(_table_at(source))
+    if not source.is_dir():
+        return _label_by_column(_table_at(source), letter_case)
+    photos, labels = label_by_folder(split_folders(source).get("train", source))
+    return photos, merged_labels(labels, letter_case, are_folders=True)
 
 
-def read_tagged(path: PathLike) -> tuple[list[Path], list[list[str]]]:
+def read_tagged(path: PathLike, letter_case: str = "auto") -> tuple[list[Path], list[list[str]]]:
     """List the photos of a data set, with the tags of each. No photo is decoded.
 
     Parameters
@@ -61,6 +72,8 @@ def read_tagged(path: PathLike) -> tuple[list[Path], list[list[str]]]:
         A CSV or TSV table with a path column and a tags column, in which tags are separated by ";",
         "," or "|". Paths are absolute or relative to the table. A folder of class folders, or a
         table that has only labels, gives each photo its label as its one tag.
+    letter_case : {"auto", "keep", "merge"}, default="auto"
+        What to do with tags that differ only in letter case, as for `read_labelled`.
 
     Returns
     -------
@@ -82,13 +95,9 @@ def read_tagged(path: PathLike) -> tuple[list[Path], list[list[str]]]:
     ('garden.png', [['cat', 'grass']])
     """
     source = existing_path(path)
-    if source.is_dir():
-        photos, labels = _label_by_folder(source)
-    else:
-        table = _table_at(source)
-        if table.has("tags") or not table.has("label"):
-            return _tag_by_column(table)
-        photos, labels = _label_by_column(table)
+    if not source.is_dir() and ((table := _table_at(source)).has("tags") or not table.has("label")):
+        return _tag_by_column(table, letter_case)
+    photos, labels = read_labelled(source, letter_case)
     return photos, [[label] for label in labels]
 
 
@@ -96,7 +105,7 @@ def read_optionally_tagged(path: PathLike) -> tuple[list[Path], list[list[str]] 
     """List the distinct photos, with their tags if `path` is a table that has tags or labels."""
     source = existing_path(path)
     if _is_table(source) and any(map(read_table(source).has, ("tags", "label"))):
-        return read_tagged(source)
+        return read_tagged(source, letter_case="keep")
     return list(dict.fromkeys(read_photos(source))), None
 
 
@@ -112,19 +121,10 @@ def _is_table(path: Path) -> bool:
     return path.suffix.lower() in TABLE_SUFFIXES and not path.is_dir()
 
 
-def _label_by_folder(root: Path) -> tuple[list[Path], list[str]]:
-    photos = find_images(root)
-    if loose := [photo for photo in photos if photo.parent == root]:
-        others = f" and {len(loose) - 1:,} more" if len(loose) > 1 else ""
-        raise InputError(
-            f"no class folder for {loose[0]}{others}: "
-            "move each photo into a folder named after its class, or give a table"
-        )
-    return photos, [_composed(photo.relative_to(root).parts[0]) for photo in photos]
-
-
-def _label_by_column(table: Table) -> tuple[list[Path], list[str]]:
-    labels = {row: _composed(cell) for row, cell in table.column("label").items()}
+def _label_by_column(table: Table, letter_case: str) -> tuple[list[Path], list[str]]:
+    cells = table.column("label")
+    spelt = merged_labels([*map(_composed, cells.values())], letter_case)
+    labels = dict(zip(cells, spelt, strict=True))
     photos = _listed_photos(table)
     groups = _rows_by_photo(photos)
     for rows in groups:
@@ -140,11 +140,13 @@ def _label_by_column(table: Table) -> tuple[list[Path], list[str]]:
     return [photos[rows[0]] for rows in groups], [labels[rows[0]] for rows in groups]
 
 
-def _tag_by_column(table: Table) -> tuple[list[Path], list[list[str]]]:
+def _tag_by_column(table: Table, letter_case: str) -> tuple[list[Path], list[list[str]]]:
     cells = table.column("tags")
     photos = _listed_photos(table)
     groups = _rows_by_photo(photos)
     tags = [split_tags(";".join(cells[row] for row in rows)) for rows in groups]
+    spellings = merge_spellings(chain.from_iterable(tags), letter_case)
+    tags = [list(dict.fromkeys(spellings[tag] for tag in own)) for own in tags]
     return [photos[rows[0]] for rows in groups], tags
 
 

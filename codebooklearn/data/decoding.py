@@ -1,40 +1,86 @@
 """Opening photo files, and saying why one cannot be read."""
 
-import threading
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import BinaryIO
+from typing import Any, BinaryIO, cast
 
+import numpy as np
 from PIL import Image
 
 from codebooklearn.core.checks import MAX_PIXELS
 from codebooklearn.core.errors import InputError, UnreadableImageError
+from codebooklearn.core.locks import fork_safe_lock
+from codebooklearn.data import tiff
+from codebooklearn.data.pixels import check_size, from_samples
 
-# Pillow's names. HEIF and JXL are there only once the user has loaded their plug-ins.
-FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM", "JPEG2000", "AVIF", "HEIF", "JXL")
+# Pillow's names. JXL is there only once the user has loaded its plug-in.
+FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM", "JPEG2000", "AVIF", "JXL")
 HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 
-_pillows_limit = threading.Lock()
+_END_OF_JPEG = b"\xff\xd9"
+_pillows_limit = fork_safe_lock()
 
 
-def read_header(file: BinaryIO) -> Image.Image:
-    """The photo, not yet decoded. Its format is told from its content, whatever its name."""
+def open_photo(file: BinaryIO) -> Image.Image:
+    """The photo, perhaps not yet decoded. Its format is told from its content, not its name."""
     Image.init()
-    signature = file.read(16)
+    signature = file.read(64)
     file.seek(0)
+    if signature[8:12] in HEIF_BRANDS and b"avif" not in signature:
+        from pillow_heif import HeifImageFile
+
+        return cast(Image.Image, HeifImageFile(file))
+    if signature.startswith(tiff.SIGNATURES):
+        if (bands := tiff.read_bands(file)) is not None:
+            return bands
+        file.seek(0)
     for name in FORMATS:
         opener, recognises = Image.OPEN.get(name, (None, None))
         if opener and recognises and recognises(signature) is True:
             with _our_limit_of_pixels():
-                return opener(file, "")
+                photo = opener(file, "")
+            return _in_full_depth(photo, file) if _has_deep_colour(photo) else photo
     if not signature:
         raise InputError("the file is empty: copy it again")
-    if signature[8:12] in HEIF_BRANDS:
-        raise InputError(
-            "HEIC needs a plug-in: convert it to JPEG, "
-            "or install pillow-heif and call pillow_heif.register_heif_opener()"
-        )
     raise InputError("not an image in a known format: convert it to JPEG or PNG")
+
+
+def _has_deep_colour(photo: Any) -> bool:
+    """Tell whether Pillow would keep only the high bytes, in which 12-bit data are almost black."""
+    if photo.mode not in ("RGB", "RGBA") or photo.format not in ("PNG", "PPM"):
+        return False
+    layout = photo.tile[0][3]
+    return bool(";16" in layout if isinstance(layout, str) else layout[-1] == 2**16 - 1)
+
+
+def _in_full_depth(header: Image.Image, file: BinaryIO) -> Image.Image:
+    import cv2
+
+    check_size(*header.size)
+    header.load()  # Pillow says what is wrong with a damaged file, where OpenCV only prints
+    file.seek(0)
+    samples: Any = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_UNCHANGED)
+    photo = from_samples(samples[..., 2::-1], samples[..., 3] if samples.shape[2] == 4 else None)
+    photo.info = {key: value for key, value in header.info.items() if key != "transparency"}
+    return photo
+
+
+def with_end_marker(file: BinaryIO) -> BinaryIO | None:
+    """Return a mended copy of a JPEG file that lacks only its end marker, or else None.
+
+    A decoder fills in whatever is missing before that marker, so adding it proves nothing. The file
+    is whole if the picture stays the same when other bytes are put in front of the marker.
+    """
+    file.seek(0)
+    content = file.read().removesuffix(b"\xff")  # half of the marker may be there
+    restarts = b"".join(bytes([0xFF, 0xD0 + number]) + b"\x55" * 8 for number in range(8))
+    pictures = []
+    for filler in (b"", b"\xaa" * 64 + restarts):
+        photo = open_photo(io.BytesIO(content + filler + _END_OF_JPEG))
+        decode(photo)
+        pictures.append(photo.tobytes())
+    return io.BytesIO(content + _END_OF_JPEG) if pictures[0] == pictures[1] else None
 
 
 def decode(photo: Image.Image) -> None:

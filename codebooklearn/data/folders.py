@@ -1,18 +1,27 @@
 """Finding the photos in a folder, among the clutter that operating systems leave there."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeAlias
 
 from codebooklearn.core.errors import InputError
+from codebooklearn.core.outputs import is_overlay
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
-# HEIC and JPEG XL need plug-ins. They are listed so as to be reported, not silently missed.
-IMAGE_SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".webp", ".bmp", ".gif"}
-    | {".pbm", ".pgm", ".ppm", ".pnm", ".jp2", ".avif", ".heic", ".heif", ".hif", ".jxl"}
+RAW_SUFFIXES = frozenset(
+    {".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dcr", ".dng", ".erf", ".gpr", ".iiq", ".kdc", ".mef"}
+    | {".mos", ".mrw", ".nef", ".nrw", ".orf", ".pef", ".raf", ".raw", ".rw2", ".rwl", ".sr2"}
+    | {".srf", ".srw", ".x3f"}
+)
+# These cannot be read. They are listed so as to be reported, not silently missed.
+_UNSUPPORTED_SUFFIXES = RAW_SUFFIXES | {".jxl", ".psd", ".xcf", ".exr", ".hdr", ".tga", ".dcm"}
+IMAGE_SUFFIXES = _UNSUPPORTED_SUFFIXES | (
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".tif", ".tiff", ".webp", ".bmp"}
+    | {".gif", ".pbm", ".pgm", ".ppm", ".pnm", ".jp2", ".j2k", ".jpx", ".avif", ".heic", ".heif"}
+    | {".hif"}
 )
 SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"})
 
@@ -28,7 +37,25 @@ def find_images(path: PathLike) -> list[Path]:
         raise InputError(f"cannot list {error.filename}: {error.strerror}") from error
     if not photos:
         raise InputError(f"no photos in {root}: give a folder with JPEG, PNG or other image files")
-    return photos
+    return _without_raw_twins(photos)
+
+
+def is_clutter(entry: Path) -> bool:
+    return entry.name.startswith(".") or entry.name in SYSTEM_FOLDERS
+
+
+def _without_raw_twins(photos: list[Path]) -> list[Path]:
+    """Leave out each RAW file that has a developed photo of the same name beside it."""
+    if not (raw := {photo for photo in photos if photo.suffix.lower() in RAW_SUFFIXES}):
+        return photos
+    developed = {photo.with_suffix("") for photo in photos if photo not in raw}
+    if twins := {photo for photo in raw if photo.with_suffix("") in developed}:
+        warnings.warn(
+            f"{len(twins):,} camera RAW files, such as {min(twins)}, are left out for the photos "
+            "of the same names",
+            stacklevel=3,
+        )
+    return [photo for photo in photos if photo not in twins]
 
 
 def absolute(path: PathLike) -> Path:
@@ -53,9 +80,9 @@ def _walk(folder: Path, trail: tuple[Path, ...]) -> Iterator[Path]:
     if any(earlier.is_relative_to(place) for earlier in trail):  # a link that leads back up
         return
     for entry in folder.iterdir():
-        if entry.name.startswith(".") or entry.name in SYSTEM_FOLDERS:
+        if is_clutter(entry):
             continue
         if entry.is_dir():
             yield from _walk(entry, (*trail, place))
-        elif entry.suffix.lower() in IMAGE_SUFFIXES:
+        elif entry.suffix.lower() in IMAGE_SUFFIXES and not is_overlay(entry):
             yield entry

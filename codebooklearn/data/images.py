@@ -1,16 +1,20 @@
 """Reading any photo as an image viewer would show it: upright, in 8-bit RGB."""
 
+import math
 import os
 import struct
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeAlias, Union
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
-from codebooklearn.core.checks import check_integer
-from codebooklearn.data.decoding import blaming, decode, read_header
+from codebooklearn.core.checks import check_box, check_integer
+from codebooklearn.core.errors import InputError
+from codebooklearn.data.decoding import blaming, decode, open_photo, with_end_marker
+from codebooklearn.data.folders import RAW_SUFFIXES
 from codebooklearn.data.pixels import check_size, flatten, from_array
 
 if TYPE_CHECKING:
@@ -24,8 +28,21 @@ class ScaledImage(NamedTuple):
     size: tuple[int, int]
 
 
+class Region(NamedTuple):
+    """The part of a photo inside a box of (left, top, right, bottom), in upright pixels."""
+
+    image: "ImageLike"
+    box: tuple[int, int, int, int]
+
+    @classmethod
+    def of(cls, image: "ImageLike", box: Sequence[float]) -> "Region":
+        left, top, right, bottom = check_box(box)
+        corners = math.floor(max(left, 0)), math.floor(max(top, 0))
+        return cls(image, (*corners, math.ceil(right), math.ceil(bottom)))
+
+
 ImageLike: TypeAlias = Union[
-    str, os.PathLike[str], Image.Image, NDArray[Any], "torch.Tensor", ScaledImage
+    str, os.PathLike[str], Image.Image, NDArray[Any], "torch.Tensor", ScaledImage, Region
 ]
 
 # A photo is first shrunk cheaply by a whole factor, down to this multiple of the final size, and a
@@ -48,14 +65,15 @@ SIDEWAYS = (5, 6, 7, 8)
 def read_image(image: ImageLike, max_side: int | None = None) -> NDArray[np.uint8]:
     """Read a photo as an upright 8-bit RGB array.
 
-    The EXIF orientation is applied, and transparent areas become white. Extractors and models read
-    photos in the same way.
+    The EXIF orientation is applied, and transparent areas become white, unless that would hide a
+    drawing in light ink. Extractors and models read photos in the same way.
 
     Parameters
     ----------
     image : str, path-like, PIL image, array or tensor
         The photo. An array has shape (height, width) or (height, width, channels), with 1 to 4
-        channels. It can hold booleans, uint16 values, floats from 0 to 1, or numbers from 0 to 255.
+        channels. It can hold booleans, floats from 0 to 1, numbers from 0 to 255, or uint16 values
+        of any bit depth.
     max_side : int, default=None
         A photo whose longer side exceeds this many pixels is first scaled down to it. None keeps
         the photo's size.
@@ -88,13 +106,40 @@ def read_scaled(image: ImageLike, max_side: int | None) -> ScaledImage:
         max_side = check_integer("max_side", max_side)
     if isinstance(image, str | os.PathLike):
         with blaming(image), Path(image).expanduser().open("rb") as file:
-            return _render(read_header(file), max_side, may_draft=True)
+            # Many RAW files pass for a TIFF, whose first picture is only a thumbnail.
+            if Path(image).suffix.lower() in RAW_SUFFIXES:
+                raise InputError("it is a camera RAW file: export it as JPEG or TIFF")
+            return _read_file(file, max_side)
+    if isinstance(image, Region):
+        return _read_region(image, max_side)
     if isinstance(image, ScaledImage):
         return ScaledImage(_render(from_array(image.pixels), max_side).pixels, image.size)
     if isinstance(image, Image.Image):
         with blaming(getattr(image, "filename", "") or "the PIL image"):
             return _render(image, max_side)
     return _render(from_array(image), max_side)
+
+
+def _read_file(file: BinaryIO, max_side: int | None) -> ScaledImage:
+    photo = open_photo(file)
+    try:
+        return _render(photo, max_side, may_draft=True)
+    except OSError:
+        if photo.format != "JPEG" or (whole := with_end_marker(file)) is None:
+            raise
+    return _render(open_photo(whole), max_side, may_draft=True)
+
+
+def _read_region(region: Region, max_side: int | None) -> ScaledImage:
+    """Crop the photo before it is scaled down, so that the region keeps its detail."""
+    pixels, (height, width) = read_scaled(region.image, None)
+    left, top, right, bottom = region.box
+    if not (left < min(right, width) and top < min(bottom, height)):
+        raise InputError(
+            f"the box {list(region.box)} lies outside its photo of {width} x {height} pixels: "
+            "give left, top, right and bottom in pixels of the upright photo"
+        )
+    return _render(from_array(pixels[top:bottom, left:right]), max_side)
 
 
 def _render(photo: Image.Image, max_side: int | None, may_draft: bool = False) -> ScaledImage:

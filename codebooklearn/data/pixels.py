@@ -8,9 +8,10 @@ from PIL import Image
 
 from codebooklearn.core.checks import MAX_PIXELS
 from codebooklearn.core.errors import InputError
+from codebooklearn.data.levels import array_to_bytes, measurements_to_bytes, opacity_to_bytes
 
-# Sharpening and resampling push 0..1 floats a little past 1; only more than this means 0..255.
-UNIT_RANGE_OVERSHOOT = 2
+# Ink that is lighter than this is lost on white paper, and ink that is darker is lost on black.
+_LIGHT, _DARK = 192, 64
 
 
 def check_size(width: int, height: int) -> None:
@@ -27,34 +28,58 @@ def from_array(image: Any) -> Image.Image:
     """A PIL image of an array or tensor that is height x width, with or without channels."""
     array = _as_numpy(image)
     _check_shape(array.shape)
-    pixels = _to_eight_bits(array)
-    return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+    if array.dtype != np.uint8 and array.shape[2:] in ((2,), (4,)):
+        return _picture(array_to_bytes(array[..., :-1]), opacity_to_bytes(array[..., -1]))
+    return _picture(array_to_bytes(array))
+
+
+def from_samples(
+    colours: NDArray[Any],
+    alpha: NDArray[Any] | None = None,
+    *,
+    is_inverted: bool = False,
+    is_premultiplied: bool = False,
+) -> Image.Image:
+    """A PIL image of a file's grey or RGB samples, which may have any type and range."""
+    pixels = measurements_to_bytes(colours)
+    photo = _picture(
+        255 - pixels if is_inverted else pixels, None if alpha is None else opacity_to_bytes(alpha)
+    )
+    if not is_premultiplied:
+        return photo
+    return Image.frombytes(photo.mode[:-1] + "a", photo.size, photo.tobytes()).convert(photo.mode)
 
 
 def flatten(photo: Image.Image) -> Image.Image:
-    """The photo in mode L or RGB, over white where it is transparent."""
-    if photo.mode == "F" or photo.mode.startswith("I"):
-        return _from_deep_grey(photo)
+    """The photo in mode L or RGB, over plain paper where it is transparent."""
+    if photo.mode == "F" or photo.mode.startswith("I"):  # Pillow's own conversion would clip these
+        values, key = np.asarray(photo), photo.info.get("transparency")
+        is_opaque = None if key is None else values != key
+        photo = from_samples(values if key is None else values * is_opaque, is_opaque)
     if photo.has_transparency_data:
         layer = photo if photo.mode == "RGBA" else photo.convert("RGBA")
-        paper = Image.new("RGB", photo.size, "white")
+        paper = Image.new("RGB", photo.size, _paper_for(layer))
         paper.paste(layer, mask=layer)
         return paper
     # Grey stays grey until the end, which makes scaling it three times cheaper.
     return photo if photo.mode in ("L", "RGB") else photo.convert("RGB")
 
 
-def _from_deep_grey(photo: Image.Image) -> Image.Image:
-    """Scales 16-bit, 32-bit and float grey, which Pillow's own conversion would clip."""
-    values = np.asarray(photo)
-    # Pillow widens some 16-bit files, PGM among them, to 32 bits.
-    widened = photo.mode == "I" and (photo.format == "PPM" or values.max() > 255)
-    if widened and values.min() >= 0 and values.max() < 2**16:
-        values = values.astype(np.uint16)
-    pixels = _to_eight_bits(values)
-    if "transparency" in photo.info:
-        pixels[values == photo.info["transparency"]] = 255
-    return Image.fromarray(pixels)
+def _paper_for(layer: Image.Image) -> str:
+    """Choose white, unless the picture is mostly transparent and white would hide its ink."""
+    alpha = layer.getchannel("A")
+    opacities = np.array(alpha.histogram())
+    if opacities @ np.arange(256) > 127.5 * opacities.sum():
+        return "white"
+    ink = np.array(layer.convert("L").histogram(mask=alpha))
+    if ink[_LIGHT:].sum() <= ink.sum() / 4:
+        return "white"
+    return "grey" if ink[:_DARK].sum() > ink.sum() / 10 else "black"
+
+
+def _picture(colours: NDArray[np.uint8], alpha: NDArray[np.uint8] | None = None) -> Image.Image:
+    pixels = colours if alpha is None else np.dstack([colours, alpha])
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
 
 
 def _as_numpy(image: Any) -> NDArray[Any]:
@@ -82,30 +107,6 @@ def _check_shape(shape: tuple[int, ...]) -> None:
             f"an array of shape {shape} is not one image: "
             "give height x width, or height x width x 1 to 4 channels"
         )
-
-
-def _to_eight_bits(values: NDArray[Any]) -> NDArray[np.uint8]:
-    if values.dtype == np.uint8:
-        return values
-    scaled: NDArray[np.float32] = np.multiply(values, 255 / _white_level(values), dtype=np.float32)
-    return scaled.round(out=scaled).clip(max=255, out=scaled).astype(np.uint8)
-
-
-def _white_level(values: NDArray[Any]) -> int:
-    if values.dtype.kind == "b":
-        return 1
-    if values.dtype.type is np.uint16:
-        return 2**16 - 1
-    low, high = float(values.min()), float(values.max())
-    if not np.isfinite([low, high]).all():
-        raise InputError("the image holds NaN or infinity: replace them, as np.nan_to_num does")
-    if low < 0 or round(high) > 255:
-        cause = "negative values" if low < 0 else "values above 255"
-        raise InputError(
-            f"the image has {cause} ({low:g} to {high:g}): "
-            "rescale it to floats in 0..1, or to uint8 or uint16"
-        )
-    return 1 if values.dtype.kind == "f" and high <= UNIT_RANGE_OVERSHOOT else 255
 
 
 def grey_of(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:

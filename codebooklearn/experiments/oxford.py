@@ -41,7 +41,7 @@ def oxford(
     photos = find_images(setup.data)
     queries = _read_queries(setup.data, {photo.stem: number for number, photo in enumerate(photos)})
     bags = setup.describe(ImageSearch.default_features, photos)
-    model = setup.make(ImageSearch()).fit(bags)
+    model = setup.make(ImageSearch(features="keypoints")).fit(bags)
     findings = Findings(
         "Oxford buildings: mean average precision, %",
         f"{len(photos):,} photos and {model.codebook_.n_words_:,} words; the paper has 5,062 and "

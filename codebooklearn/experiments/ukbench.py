@@ -35,7 +35,9 @@ def ukbench(setup: Setup, *, repeats: int = 3, n_words: int = 16_384) -> Finding
     ladder = f"{n_words} words, tf-idf"
     with stage("repeats", repeats) as advance:
         for seed in range(repeats):
-            ranked = setup.make(ImageSearch(), seed).fit(bags).search(bags, 4).ids
+            ranked = (
+                setup.make(ImageSearch(features="keypoints"), seed).fit(bags).search(bags, 4).ids
+            )
             for name, part in (
                 ("all photos", slice(None)),
                 ("the first 300", slice(_DEVELOPMENT_PHOTOS)),

@@ -18,7 +18,7 @@ from codebooklearn.core.errors import InputError, UnreadableImageError
 from codebooklearn.core.memory import holding_budget, map_chunks
 from codebooklearn.core.threads import map_threads
 from codebooklearn.core.transfers import joined
-from codebooklearn.data.images import ImageLike, read_scaled
+from codebooklearn.data.images import ImageLike, Region, read_scaled
 from codebooklearn.features.store import BagStore
 
 Features = list[tuple[Tensor, Tensor]]
@@ -32,6 +32,7 @@ class _Decoded(NamedTuple):
     pixels: NDArray[np.uint8]
     size: tuple[int, int]  # the (height, width) before any scaling
     cache_key: str | None
+    corner: tuple[int, int]  # the (x, y) at which a region starts in its photo
 
 
 @dataclass
@@ -89,7 +90,8 @@ class Extraction:
         if (zoom := min(self.min_side, self.max_side) / max(height, width)) > 1:
             size = (round(width * zoom), round(height * zoom))
             pixels = np.array(Image.fromarray(pixels).resize(size, Image.Resampling.BICUBIC))
-        return _Decoded(pixels, (height, width), key)
+        corner = image.box[:2] if isinstance(image, Region) else (0, 0)
+        return _Decoded(pixels, (height, width), key, corner)
 
     def _finish(self, items: list[_Decoded | Bag | StoredBag]) -> Batch:
         """Describe the decoded photos, and write their bags to the cache."""
@@ -122,8 +124,10 @@ def _bag_of(features: Any, photo: _Decoded) -> Bag:
     """Build a photo's bag, converting the frames to pixels of the photo before it was scaled."""
     descriptors, frames = features if isinstance(features, tuple) else (features, None)
     bag = bag_from(descriptors, frames, photo.size, check_values=False)
-    if photo.size == photo.pixels.shape[:2]:
+    if photo.size == photo.pixels.shape[:2] and not any(photo.corner):
         return bag
     down, across = np.divide(photo.size, photo.pixels.shape[:2])
-    scales = [across, down, max(across, down), 1][: bag.frames.shape[1]]
-    return replace(bag, frames=bag.frames * bag.frames.new_tensor(scales))
+    scales, shifts = bag.frames.new_tensor(
+        [[across, down, max(across, down), 1], [*photo.corner, 0, 0]]
+    )[:, : bag.frames.shape[1]]
+    return replace(bag, frames=bag.frames * scales + shifts)

@@ -14,7 +14,7 @@ from torch import Tensor
 import codebooklearn
 from codebooklearn.bags import Bag, Bags, StoredBag
 from codebooklearn.core.checks import check_integer
-from codebooklearn.core.devices import resolve_device
+from codebooklearn.core.devices import CPU, resolve_device
 from codebooklearn.core.digests import weights_digest
 from codebooklearn.core.estimator import Estimator
 from codebooklearn.core.memory import chunk_budget, holding_budget
@@ -115,6 +115,9 @@ class Extractor(Estimator):
         check_integer("min_side", self.min_side, high=4096)
         if self.batch_size is not None:
             check_integer("batch_size", self.batch_size)
+
+    def _pin(self) -> None:
+        """Record what the descriptors depend on outside this object, as a model starts to train."""
 
     def _describer(self, device: torch.device) -> Describe:
         """Return the function that describes each batch of one call.
@@ -247,6 +250,12 @@ class Extractor(Estimator):
                 bag.nbytes if isinstance(bag, Bag) else len(bag) * bag.n_dims for bag in batch
             )
         yield Bags(held)
+
+    def _forget(self, paths: Sequence[ImageLike], cache: Folder) -> None:
+        """Delete the cached descriptors of these files."""
+        for device in {CPU, self._device}:
+            if fingerprint := self._fingerprint(device):
+                BagStore(cache, fingerprint).delete(paths)
 
     def _fingerprint(self, device: torch.device) -> str | None:
         """Summarise everything besides the photo on which the descriptors depend.

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from codebooklearn.bags import Bag
 from codebooklearn.core.arrays import as_numpy
 from codebooklearn.core.checks import check_integer, check_number
 from codebooklearn.core.devices import CPU, check_device
@@ -20,10 +22,33 @@ from codebooklearn.features.extractor import Extractor
 from codebooklearn.kernels.keypoints import keypoints
 
 _SIZE_PER_SCALE = 6  # a descriptor spans this many times a keypoint's 2σ
+_OPPOSITE_TURNS = -np.arange(8) % 8
+
+
+class SIFTKeypoints(Extractor):
+    """The base of the extractors whose descriptors are 4 x 4 cells of 8 gradient directions."""
+
+    is_thread_safe = True
+    _mirrored_bins: ClassVar[NDArray[np.int64]]
+
+    def _mirrored(self, bag: Bag) -> Bag:
+        """Return the bag of the photo's mirror image, without describing the photo again.
+
+        A descriptor is measured along its keypoint's own direction. A mirror keeps that axis and
+        reverses the other one, so the rows of cells and the gradient directions are reversed.
+        """
+        if not len(bag):
+            return bag
+        x, y, size, angle = bag.frames.T
+        return replace(
+            bag,
+            descriptors=bag.descriptors[:, to_device(self._mirrored_bins, bag.descriptors.device)],
+            frames=torch.column_stack([bag.size[1] - x, y, size, math.pi - angle]),
+        )
 
 
 @register("keypoints")
-class KeypointSIFT(Extractor):
+class KeypointSIFT(SIFTKeypoints):
     """Computes RootSIFT descriptors at keypoints, following OpenCV's SIFT.
 
     Each keypoint gets a uint8 descriptor of 128 dimensions. The extractor always runs on the CPU,
@@ -51,7 +76,8 @@ class KeypointSIFT(Extractor):
     (torch.Size([50, 128]), torch.Size([50, 4]))
     """
 
-    is_thread_safe = True
+    # A descriptor is rows x columns x directions.
+    _mirrored_bins = np.arange(128).reshape(4, 4, 8)[::-1, :, _OPPOSITE_TURNS].flatten()
 
     def __init__(
         self,
@@ -107,7 +133,7 @@ class KeypointSIFT(Extractor):
 
 
 @register("kornia")
-class KorniaSIFT(Extractor):
+class KorniaSIFT(SIFTKeypoints):
     """Computes RootSIFT descriptors at keypoints with kornia, which suits a GPU.
 
     On the CPU it is several times slower than `KeypointSIFT`. The two give different features, so
@@ -133,7 +159,8 @@ class KorniaSIFT(Extractor):
     (128, 4)
     """
 
-    is_thread_safe = True
+    # A descriptor is directions x rows x columns.
+    _mirrored_bins = np.arange(128).reshape(8, 4, 4)[_OPPOSITE_TURNS, ::-1].flatten()
 
     def __init__(
         self, max_keypoints: int = 2000, *, max_side: int = 1024, device: str = "auto"

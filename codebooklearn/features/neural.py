@@ -6,10 +6,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import nullcontext
 from copy import copy, deepcopy
-from functools import cache
 from itertools import chain
-from threading import Lock
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -20,16 +18,18 @@ from torch.nn.functional import normalize
 
 from codebooklearn.core.checks import check_integer
 from codebooklearn.core.errors import InputError
+from codebooklearn.core.locks import fork_safe_lock
 from codebooklearn.core.registry import register
 from codebooklearn.core.threads import map_threads
 from codebooklearn.core.transfers import to_device
+from codebooklearn.features.checkpoints import checkpoint_digest, pretrained
 from codebooklearn.features.extraction import Describe, Features
 from codebooklearn.features.extractor import Extractor
 
 _IMAGENET_MEAN, _IMAGENET_SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _USUAL_BATCH = {"cpu": 4, "cuda": 128}
 # Only one thread may run a module: it uses all cores itself, and its training mode is switched.
-_one_at_a_time = Lock()
+_one_at_a_time = fork_safe_lock()
 
 
 class NetworkFeatures(Extractor, ABC):
@@ -164,6 +164,11 @@ class DINOv2(NetworkFeatures):
         Where to compute: "auto", "cpu", "cuda" or "cuda:n". "auto" uses a supported GPU if there is
         one.
 
+    Attributes
+    ----------
+    checkpoint_digest_ : str or None
+        In a trained model, a hash of a local checkpoint's files, by which a change is noticed.
+
     Examples
     --------
     >>> import numpy as np
@@ -172,6 +177,9 @@ class DINOv2(NetworkFeatures):
     >>> extractor.transform([np.zeros((224, 224, 3))]).descriptors.shape  # doctest: +SKIP
     (256, 384)
     """
+
+    saved_fields: ClassVar[Any] = ("checkpoint_digest_",)
+    checkpoint_digest_: str | None = None
 
     def __init__(
         self,
@@ -187,19 +195,21 @@ class DINOv2(NetworkFeatures):
         self.device = device
 
     def _network(self, device: torch.device) -> tuple[torch.nn.Module, int]:
+        if self.checkpoint_digest_ not in (None, checkpoint_digest(self.name)):
+            raise InputError(
+                f"{self.name} no longer holds the network that this model was trained with: put "
+                "that one back, or train the model again"
+            )
         with _one_at_a_time:
-            network = _pretrained(self.name, device)
+            network = pretrained(self.name, device)
         return network, network.config.patch_size
 
+    def _pin(self) -> None:
+        self.checkpoint_digest_ = checkpoint_digest(self.name)
 
-@cache
-def _pretrained(name: str, device: torch.device) -> Any:
-    try:
-        from transformers import Dinov2Model
-    except ImportError:
-        raise InputError('DINOv2 needs the transformers package: pip install ".[dinov2]"') from None
-    network: torch.nn.Module = Dinov2Model.from_pretrained(name, use_safetensors=True)
-    return network.to(device)
+    def _fingerprint(self, device: torch.device) -> str | None:
+        described = super()._fingerprint(device)
+        return described and f"{described} {checkpoint_digest(self.name)}"
 
 
 def _describe(

@@ -2,11 +2,13 @@
 
 import hashlib
 import os
+import re
 import shutil
 import tempfile
 import uuid
 import weakref
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import safetensors.torch
@@ -15,6 +17,7 @@ from safetensors import SafetensorError, safe_open
 
 from codebooklearn.bags import Bag, StoredBag, to_host
 from codebooklearn.core.devices import CPU
+from codebooklearn.core.files import is_partial, partial_in
 from codebooklearn.core.threads import map_threads
 from codebooklearn.data.images import ImageLike
 
@@ -31,7 +34,7 @@ class BagStore:
         self.folder = Path(folder or tempfile.mkdtemp(prefix="codebooklearn-")).expanduser()
         self.folder.mkdir(parents=True, exist_ok=True)
         if not folder:
-            weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
+            weakref.finalize(self, _delete_temporary, self.folder, os.getpid())
 
     def get(self, key: str) -> StoredBag | None:
         path = self.folder / f"{key}.safetensors"
@@ -59,10 +62,14 @@ class BagStore:
     def _put(self, bag: Bag, key: str | None) -> StoredBag:
         size = torch.tensor(bag.size, device=CPU)
         tensors = {"descriptors": bag.descriptors, "frames": bag.frames, "size": size}
-        partial = self.folder / f"{uuid.uuid4().hex}.partial"
+        partial = partial_in(self.folder)
         partial.write_bytes(safetensors.torch.save(tensors))
         path = partial.replace(self.folder / f"{key}.safetensors")
         return StoredBag(path, len(bag), bag.n_dims, bag.size, self)
+
+    def delete(self, images: Sequence[ImageLike]) -> None:
+        for key in filter(None, map(self.key_of, images)):
+            (self.folder / f"{key}.safetensors").unlink(missing_ok=True)
 
     def key_of(self, image: ImageLike) -> str | None:
         """Return a key that depends on the file's bytes and the settings, or None for no file."""
@@ -75,3 +82,17 @@ class BagStore:
             return None
         digest.update(self.settings.encode())
         return digest.hexdigest()
+
+
+def clear_store(folder: Path) -> None:
+    """Delete the bags in a folder, and then the folder unless it holds anything else."""
+    for file in folder.glob("*"):
+        if re.fullmatch(r"[0-9a-f]{64}\.safetensors", file.name) or is_partial(file):
+            file.unlink(missing_ok=True)
+    with suppress(OSError):
+        folder.rmdir()
+
+
+def _delete_temporary(folder: Path, owner: int) -> None:
+    if os.getpid() == owner:  # a forked child must leave the folder to its parent
+        shutil.rmtree(folder, ignore_errors=True)

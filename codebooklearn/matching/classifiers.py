@@ -27,6 +27,8 @@ from codebooklearn.core.estimator import HistogramEstimator
 from codebooklearn.core.memory import in_chunks
 from codebooklearn.core.sampling import landmarks
 from codebooklearn.core.sparse import SparseRows
+from codebooklearn.core.transfers import to_device
+from codebooklearn.matching.copies import are_copies, distances_from, nearest_distances
 from codebooklearn.similarity import Similarity, similarity_named
 
 
@@ -166,6 +168,19 @@ class IntersectionClassifier(ClassifierMixin, HistogramEstimator, ABC):  # type:
             lambda block, _: self._score(block).to(histograms.device),
             self._device_for(histograms),
         )
+
+    def _are_references(self, histograms: SparseRows) -> NDArray[np.bool_]:
+        """Tell which rows are copies of a training photo that the classifier has kept."""
+        similarity = similarity_named(self.similarity)
+        of_rows, of_references = map(similarity.to_itself, (histograms, self.references_))
+
+        def nearest(block: Tensor, rows: slice) -> Tensor:
+            own = (to_device(each, block.device) for each in (of_rows[rows], of_references))
+            return nearest_distances(distances_from(block, *own))
+
+        device = self._device_for(histograms)
+        found = over_similarities(histograms, self.references_, similarity, nearest, device)
+        return are_copies(as_numpy(found))
 
     def _shared_similarities(
         self, histograms: SparseRows, references: SparseRows, device: torch.device

@@ -1,6 +1,7 @@
 """The inverted file, which lists for each visual word the photos that contain it."""
 
 from collections.abc import Callable, Iterable, Iterator
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
@@ -16,6 +17,7 @@ from codebooklearn.core.devices import CPU, check_device
 from codebooklearn.core.distributed import barrier, common_generator
 from codebooklearn.core.errors import DamagedModelError, InputError
 from codebooklearn.core.estimator import Estimator
+from codebooklearn.core.locks import lock_of
 from codebooklearn.core.memory import holding_budget, in_chunks, map_chunks
 from codebooklearn.core.progress import counted, stage
 from codebooklearn.core.registry import register
@@ -84,7 +86,8 @@ class InvertedIndex(Estimator):
     Parameters
     ----------
     codebook : Codebook, default=None
-        A fitted codebook, with which the index takes `Bags`. With None, it takes histograms.
+        A fitted codebook, with which the index takes `Bags`. The index keeps its own copy from the
+        first call of `add`. With None, it takes histograms.
     score : {"intersection", "cosine"}, default="intersection"
         The formula for the score. It is fixed by the first call of `add`.
     weights : {"idf", "equal"} or array-like of shape (n_words,), default="idf"
@@ -196,26 +199,28 @@ class InvertedIndex(Estimator):
         self.check_settings()
         check_device(self.device)
         given = self._checked(X)
-        first = getattr(self, "n_added_", 0)
-        names = as_ids(range(first, first + len(given)) if ids is None else ids)
-        check_one_each("ids", names, len(given))
-        barrier(names)
-        segment_list = self.segment_list_ if self.__sklearn_is_fitted__() else self._start(given)
-        segment_list.check_new(names)
-        done = 0
-        for photos in self._batches(given):
-            segment_list = segment_list.with_photos(
-                photos, names[done : done + len(photos)], isinstance(given, Bags)
-            )
-            done += len(photos)
-        self.segment_list_, self.n_added_ = segment_list.tidied(), first + done
+        with lock_of(self):
+            first = getattr(self, "n_added_", 0)
+            names = as_ids(range(first, first + len(given)) if ids is None else ids)
+            check_one_each("ids", names, len(given))
+            barrier(names)
+            is_started = self.__sklearn_is_fitted__()
+            segment_list = self.segment_list_ if is_started else self._start(given)
+            segment_list.check_new(names)
+            done = 0
+            for photos in self._batches(given):
+                segment_list = segment_list.with_photos(
+                    photos, names[done : done + len(photos)], isinstance(given, Bags)
+                )
+                done += len(photos)
+            self.segment_list_, self.n_added_ = segment_list.tidied(), first + done
         return self
 
     def remove(self, ids: Iterable[Id]) -> Self:
         """Remove photos from the index.
 
-        They stop counting in searches at once, but their entries take up space until `compact` is
-        called.
+        They stop counting in searches at once, and their ids and entries are erased when the
+        index is next saved, pickled or compacted.
 
         Parameters
         ----------
@@ -229,7 +234,8 @@ class InvertedIndex(Estimator):
         """
         self._check_fitted()
         barrier(names := as_ids(ids))
-        self.segment_list_ = self.segment_list_.without(self.segment_list_.locate(names))
+        with lock_of(self):
+            self.segment_list_ = self.segment_list_.without(self.segment_list_.locate(names))
         return self
 
     def compact(self) -> Self:
@@ -241,7 +247,8 @@ class InvertedIndex(Estimator):
             The index.
         """
         self._check_fitted()
-        self.segment_list_ = self.segment_list_.merged_from(0)
+        with lock_of(self):
+            self.segment_list_ = self.segment_list_.merged_from(0)
         return self
 
     def search(
@@ -277,11 +284,14 @@ class InvertedIndex(Estimator):
         if not self.n_photos:
             return Hits([[] for _ in excluded], [[] for _ in excluded])
 
-        def best(queries: Queries, rows: slice) -> list[Ranking]:
-            return best_photos(self.scores(queries, weights), self.segment_list_, k, excluded[rows])
+        index = copy(self)  # which other threads' changes do not reach
+        segment_list = index.segment_list_
 
-        for rankings in self.map_queries(best, given):
-            hits.ids.extend(self.segment_list_.ids_at(ranking.rows) for ranking in rankings)
+        def best(queries: Queries, rows: slice) -> list[Ranking]:
+            return best_photos(index.scores(queries, weights), segment_list, k, excluded[rows])
+
+        for rankings in index.map_queries(best, given):
+            hits.ids.extend(segment_list.ids_at(ranking.rows) for ranking in rankings)
             hits.scores.extend(ranking.scores.clip(max=1).tolist() for ranking in rankings)
         return hits
 
@@ -363,6 +373,12 @@ class InvertedIndex(Estimator):
         scores = torch.cat([factors.new_empty(len(entries), 0), *parts], dim=1)
         return scores.index_fill_(1, to_device(segment_list.removed, device), 0)
 
+    def _state_to_store(self) -> dict[str, Any]:
+        with lock_of(self):
+            if self.__sklearn_is_fitted__() and len(self.segment_list_.removed):
+                self.segment_list_ = self.segment_list_.erased()
+            return super()._state_to_store()
+
     def _check_loaded(self) -> None:
         normals = self.hamming_.normals
         _, n_bits = normals.shape
@@ -419,6 +435,7 @@ class InvertedIndex(Estimator):
         else:
             assert self.codebook is not None
             self.codebook._check_fitted()
+            self.codebook = copy(self.codebook)  # it keeps these words if the original is refitted
             n_words, n_dims = self.codebook.n_words_, self.codebook.n_features_in_
             n_bits = self.n_bits
         self.frame_columns_ = given.frame_columns if isinstance(given, Bags) else None

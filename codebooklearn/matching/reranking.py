@@ -4,7 +4,9 @@ The best candidates are verified, and those that pass are then used as further q
 that searches on behalf of a query, including the query itself, is called a view.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +20,7 @@ from codebooklearn.core.transfers import to_device
 from codebooklearn.matching.best_photos import Ranking, best_photos
 from codebooklearn.matching.geometry import bounding_boxes, verify
 from codebooklearn.matching.index import InvertedIndex, Queries
+from codebooklearn.matching.marks import Mask, keypoints_of_mark, lies_on, may_be_a_mark
 from codebooklearn.matching.postings import Postings
 from codebooklearn.matching.segment import Id
 
@@ -48,29 +51,36 @@ class Reranking:
         excluded: Sequence[Sequence[Id]],
     ) -> None:
         self.index, self.segment_list, self.queries = index, index.segment_list_, queries.postings
-        self.weights, self.excluded = weights, excluded
+        self.is_own, self.weights, self.excluded = queries.is_own, weights, excluded
         self.scores = index.scores(queries, weights)
         # Each row of scores is the mean over this many views.
         self.n_views = np.ones(len(excluded), np.float32)
         self.matches: list[dict[int, Match]] = [{} for _ in excluded]
 
-    def verify(self, n: int) -> None:
+    def verify(self, n: int, by_frames: bool) -> None:
         """Find the inliers of each query's best `n` candidates, except those already checked."""
         rankings = best_photos(self.scores, self.segment_list, n, self.excluded)
         candidates = _candidates(
             sorted(set(ranking.rows.tolist()) - set(checked))
             for ranking, checked in zip(rankings, self.matches, strict=True)
         )
-        if len(candidates):
-            parts = map_chunks(
-                lambda part: self._verified(candidates[part]),
-                len(candidates),
-                _BYTES_PER_CANDIDATE,
-                self.scores.device,
-            )
-            found = (match for part in parts for match in part)
-            for (query, row), match in zip(candidates.tolist(), found, strict=True):
+        for query, row, match in self._matches_of(candidates, by_frames):
+            self.matches[query][row] = match
+
+    def verify_again_by_positions(self, n: int) -> None:
+        """Check the best `n` again by their positions alone, and keep a far better result."""
+        rankings = best_photos(self.scores, self.segment_list, n, self.excluded)
+        candidates = _candidates(ranking.rows for ranking in rankings)
+        for query, row, match in self._matches_of(candidates, by_frames=False):
+            if len(match.points) > 2 * len(self.matches[query][row].points):
                 self.matches[query][row] = match
+
+    def dismiss_marks(self) -> list[Mask | None]:
+        """Forget the matches that only a shared mark explains.
+
+        For each query, it returns a mask of its descriptors that lie on such marks, or None.
+        """
+        return [self._dismiss_marks_of(query) for query in range(len(self.matches))]
 
     def expand(self, min_inliers: int) -> bool:
         """Search again with each query's best verified photos, and average in their scores.
@@ -114,7 +124,40 @@ class Reranking:
             scores[queries, rows] += (1 - scores[queries, rows]) * boost
         return best_photos(scores, self.segment_list, k, self.excluded)
 
-    def _verified(self, candidates: Integers) -> list[Match]:
+    def _dismiss_marks_of(self, query: int) -> Mask | None:
+        matches, marks = self.matches[query], None
+        for row, match in sorted(matches.items(), key=lambda item: -len(item[1].points)):
+            if not may_be_a_mark(match.points, match.affine):
+                continue
+            frames = self._query_frames[query]
+            if marks is not None and lies_on(match.points, frames[marks]):
+                del matches[row]
+                continue
+            read_hit = partial(self.segment_list.frames_at, row)
+            if (mark := keypoints_of_mark(frames, read_hit, match.points)) is not None:
+                marks = mark if marks is None else marks | mark
+                del matches[row]
+        return marks
+
+    @cached_property
+    def _query_frames(self) -> list[NDArray[np.float32]]:
+        """The frames of each query, with a row for each of its descriptors."""
+        own = self.queries if self.is_own is None else self.queries.where(self.is_own)
+        return np.split(as_numpy(own.frames), as_numpy(own.entries.offsets)[1:-1])
+
+    def _matches_of(
+        self, candidates: Integers, by_frames: bool
+    ) -> Iterator[tuple[int, int, Match]]:
+        if len(candidates):
+            parts = map_chunks(
+                lambda part: self._verified(candidates[part], by_frames),
+                len(candidates),
+                _BYTES_PER_CANDIDATE * (1 if by_frames else 4),
+                self.scores.device,
+            )
+            yield from zip(*candidates.T.tolist(), chain.from_iterable(parts), strict=True)
+
+    def _verified(self, candidates: Integers, by_frames: bool) -> list[Match]:
         # Several queries often share a candidate photo, which is fetched and uploaded only once.
         rows, fetched = np.unique(candidates[:, 1], return_inverse=True)
         device = self.scores.device
@@ -122,6 +165,8 @@ class Reranking:
             self.queries,
             self.segment_list.photos_at(rows).to(device),
             to_device(np.column_stack([candidates[:, 0], fetched]), device),
+            by_frames,
+            self.segment_list.crowding,
         )
         points = np.split(as_numpy(found.points), as_numpy(found.offsets)[1:-1])
         return list(map(Match, points, as_numpy(found.affines)))

@@ -22,7 +22,7 @@ from codebooklearn.core.checks import check_intact
 from codebooklearn.core.errors import DamagedModelError, InputError
 from codebooklearn.core.memory import map_chunks
 from codebooklearn.core.registry import register
-from codebooklearn.core.sparse import SparseRows, offsets_of, search_sorted
+from codebooklearn.core.sparse import SparseRows, offsets_of, search_sorted, where_true
 from codebooklearn.core.transfers import to_device
 from codebooklearn.kernels.score_postings import score_postings
 from codebooklearn.matching.postings import Postings
@@ -89,6 +89,27 @@ class Segment:
         in_order = np.searchsorted(self.keys, keys.astype(self.keys.dtype), sorter=self.id_order)
         rows = self.id_order[in_order.clip(max=len(self) - 1)]
         return np.where(self.keys[rows] == keys, rows, -1)
+
+    def keeping(self, is_kept: NDArray[np.bool_]) -> Self:
+        """Return a new segment with only some of the photos. Its lists need no sorting again."""
+        self.lists.entries.check_entries()
+        keep = torch.from_numpy(is_kept)
+        lists = self.lists.where(keep[self.lists.entries.columns])
+        lengths, new_rows = lists.entries.lengths, (keep.cumsum(0) - 1).int()
+        entries = SparseRows(
+            offsets_of(lengths[lengths > 0]),
+            new_rows[lists.entries.columns],
+            lists.entries.values,
+            int(is_kept.sum()),
+        )
+        return type(self)(
+            self.ids[is_kept],
+            self.keys[is_kept].argsort(),
+            self.words[lengths > 0],
+            Postings(entries, lists.codes, lists.frames),
+            None if self.photos is None else self.photos[where_true(keep)],
+            self.n_words,
+        )
 
     def photos_at(self, rows: NDArray[np.int64]) -> Postings:
         chosen = torch.from_numpy(rows)

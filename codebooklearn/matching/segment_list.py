@@ -8,8 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from codebooklearn.codebooks.base import usual_size
 from codebooklearn.core.arrays import Integers
 from codebooklearn.core.checks import check_intact
 from codebooklearn.core.devices import CPU
@@ -23,6 +25,8 @@ from codebooklearn.weights.fixed import idf
 
 # A query visits every segment, so a run of this many small ones is merged into one.
 _MERGE_RUN, _SMALL = 16, 250_000
+# With this many words, few unrelated descriptors of two photos share one.
+_ENOUGH_WORDS = 4096
 
 
 @register("segment_list")
@@ -49,6 +53,12 @@ class SegmentList:
     @cached_property
     def idf(self) -> Tensor:
         return idf(self.frequencies, len(self))
+
+    @cached_property
+    def crowding(self) -> float:
+        """The number of words that these photos need, as a multiple of the number there are."""
+        n_entries = sum(segment.lists.entries.numel() for segment in self.segments)
+        return min(usual_size(n_entries), _ENOUGH_WORDS) / len(self.frequencies)
 
     @property
     def rows(self) -> Integers:
@@ -112,13 +122,17 @@ class SegmentList:
         order = np.argsort(segment_index, kind="stable").argsort()
         return Postings.stack(parts)[torch.from_numpy(order)]
 
+    def frames_at(self, row: int) -> NDArray[np.float32]:
+        segment = int(np.searchsorted(self.edges, row, side="right")) - 1
+        photos = self.segments[segment].photos
+        assert photos is not None
+        start, stop = photos.entries.offsets.numpy()[row - self.edges[segment] :][:2]
+        return photos.frames.numpy()[start:stop]
+
     def with_photos(self, photos: Postings, ids: Sequence[Id], per_descriptor: bool) -> Self:
         if not len(photos):
             return self
-        segment = Segment.build(photos, keys_of(ids), per_descriptor)
-        n_bytes = sum(each.nbytes for each in (*self.segments, segment))
-        if n_bytes > holding_budget(CPU) and not _is_small(segment):
-            segment = mapped_from_disk(segment)
+        segment = self._within_budget(Segment.build(photos, keys_of(ids), per_descriptor))
         frequencies = self.frequencies + self._frequencies_in(photos, may_repeat=per_descriptor)
         return type(self)((*self.segments, segment), self.removed, frequencies)
 
@@ -127,6 +141,17 @@ class SegmentList:
             return self
         gone = self._frequencies_in(self.photos_at(rows), may_repeat=True)
         return type(self)(self.segments, np.union1d(self.removed, rows), self.frequencies - gone)
+
+    def erased(self) -> Self:
+        """Rebuild the segments that hold removed photos, without those photos."""
+        segments = []
+        for first, segment in zip(self.edges, self.segments, strict=False):
+            is_kept = ~np.isin(first + np.arange(len(segment)), self.removed)
+            if is_kept.all():
+                segments.append(segment)
+            elif is_kept.any():
+                segments.append(self._within_budget(segment.keeping(is_kept)))
+        return type(self)(tuple(segments), self.removed[:0], self.frequencies)
 
     def tidied(self) -> Self:
         """Merge the last sixteen segments if they are all small, which takes bounded time."""
@@ -146,6 +171,12 @@ class SegmentList:
         per_descriptor = self.segments[first].photos is not None
         rebuilt = earlier.with_photos(self.photos_at(rows), self.ids_at(rows), per_descriptor)
         return type(self)(rebuilt.segments, rebuilt.removed, self.frequencies)
+
+    def _within_budget(self, segment: Segment) -> Segment:
+        """Move a new segment to a temporary file, if memory has no room for it."""
+        n_bytes = sum(each.nbytes for each in (*self.segments, segment))
+        has_room = n_bytes <= holding_budget(CPU) or _is_small(segment)
+        return segment if has_room else mapped_from_disk(segment)
 
     def _frequencies_in(self, photos: Postings, may_repeat: bool) -> Any:
         entries = photos.word_counts() if may_repeat else photos.entries

@@ -16,6 +16,7 @@ from codebooklearn.core.arrays import Seed
 from codebooklearn.core.distributed import map_blocks
 from codebooklearn.core.errors import InputError
 from codebooklearn.core.estimator import Estimator, is_fitted, unfrozen
+from codebooklearn.core.locks import lock_of
 from codebooklearn.data.collections import check_same_photos, read_collection
 from codebooklearn.encoders.base import Encoder
 from codebooklearn.features.extractor import Extractor, Folder, Images
@@ -55,6 +56,7 @@ class ImageModel(Estimator):
     skip_unreadable: bool
     random_state: Seed
     features_: Extractor | None
+    codebook_: Any
 
     @classmethod
     def _preferred_stages(cls) -> list[Any]:
@@ -76,6 +78,17 @@ class ImageModel(Estimator):
         tags.input_tags.two_d_array = tags.input_tags.sparse = False
         tags.input_tags.three_d_array = tags.input_tags.string = True
         return tags
+
+    def _state_to_store(self) -> dict[str, Any]:
+        """Leave out the paths of this machine, which the fitted model does not need."""
+        with lock_of(self):
+            state = super()._state_to_store()
+        state["cache"] = None
+        if is_fitted(self):
+            state["skipped_"] = dict.fromkeys(state["skipped_"], "the photo could not be read")
+            if _is_saved_codebook(self.codebook):
+                state["codebook"] = self.codebook_
+        return state
 
     @property
     def _extractor(self) -> Extractor:
@@ -116,8 +129,7 @@ class ImageModel(Estimator):
         return stage
 
     def _named(self, group: str, name: Folder) -> Any:
-        is_choice = isinstance(name, str) and name in choices_in(group)
-        if group == "codebook" and not is_choice and Path(name).expanduser().exists():
+        if group == "codebook" and _is_saved_codebook(name) and Path(name).expanduser().exists():
             return self._saved_codebook(name)
         return stage_named(group, str(name), self._preferred_stages())
 
@@ -125,10 +137,13 @@ class ImageModel(Estimator):
         """Load the codebook that is saved at `path`, by itself or inside a model."""
         saved = load(path, self.device)
         theirs, ours = getattr(saved, "features_", None), self._new_extractor()
-        if theirs is not None and type(theirs) is not type(ours):
+        kinds = [
+            f"{type(each).__name__} {getattr(each, 'name', '')}".strip() for each in (theirs, ours)
+        ]
+        if theirs is not None and kinds[0] != kinds[1]:
             raise InputError(
-                f"the words in {path} were learnt from {type(theirs).__name__}, and these "
-                f"features are {type(ours).__name__}: choose the same features"
+                f"the words in {path} were learnt from {kinds[0]}, and these features are "
+                f"{kinds[1]}: choose the same features"
             )
         codebook = saved if isinstance(saved, Codebook) else getattr(saved, "codebook_", None)
         if codebook is None or not is_fitted(codebook):
@@ -159,10 +174,18 @@ class ImageModel(Estimator):
         features = self._new_extractor()
         if isinstance(photos, Bags):
             return None if self.features is None else features, photos
+        features._pin()
         bags = features.transform(photos, cache=self.cache, skip_unreadable=self.skip_unreadable)
         if len(bags.problems) == len(bags):
             raise InputError(f"none of the photos can be read; the first: {bags.problems[0]}")
         return features, bags
+
+    def _new_bags(self, photos: list[Any] | Bags) -> Bags:
+        if isinstance(photos, Bags):
+            return photos
+        return self._extractor.transform(
+            photos, cache=self.cache, skip_unreadable=self.skip_unreadable
+        )
 
     def _fit_codebook(self, bags: Bags, labels: Any, n_words: int) -> Codebook:
         """Fit the codebook. If it sets no size of its own, it gets at most `n_words` words."""
@@ -189,7 +212,9 @@ class ImageModel(Estimator):
             for bags in (
                 [own]
                 if isinstance(own, Bags)
-                else self._extractor.stream(own, skip_unreadable=self.skip_unreadable)
+                else self._extractor.stream(
+                    own, cache=self.cache, skip_unreadable=self.skip_unreadable
+                )
             ):
                 skipped = {first + photo: problem for photo, problem in bags.problems.items()}
                 yield from ((result, skipped) for result in work(bags, first))
@@ -204,6 +229,10 @@ def lacks_codebook(encoder: Any) -> bool:
     """Tell whether the encoder needs a codebook and has none, so that it gets the model's."""
     is_frozen = isinstance(encoder, FrozenEstimator)
     return not is_frozen and encoder.uses_codebook and encoder.codebook is None
+
+
+def _is_saved_codebook(given: Any) -> bool:
+    return isinstance(given, str | os.PathLike) and given not in ("auto", *choices_in("codebook"))
 
 
 def _check_interface(group: str, stage: Any) -> None:

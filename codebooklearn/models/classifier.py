@@ -1,7 +1,10 @@
 """An image classifier that is trained on labelled photos."""
 
+import os
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -9,24 +12,29 @@ from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.frozen import FrozenEstimator
 
+from codebooklearn.bags import Bags
 from codebooklearn.codebooks.base import Codebook
 from codebooklearn.codebooks.kmeans import KMeansCodebook
 from codebooklearn.core.arrays import Array, Integers, Seed, as_classes, as_generator, as_numpy
-from codebooklearn.core.checks import check_integer, check_one_each
+from codebooklearn.core.checks import check_choice, check_integer, check_one_each
 from codebooklearn.core.distributed import common_generator
 from codebooklearn.core.errors import InputError
 from codebooklearn.core.estimator import unfrozen
 from codebooklearn.core.progress import counted, stage
 from codebooklearn.core.registry import register, registration_of
 from codebooklearn.core.sparse import SparseRows
+from codebooklearn.data.labels import LETTER_CASES, as_known, merged_labels
 from codebooklearn.encoders.bag_of_words import BagOfWords
 from codebooklearn.encoders.base import Encoder
 from codebooklearn.features.dense import DenseSIFT
 from codebooklearn.features.extractor import Extractor, Folder
 from codebooklearn.matching import external
+from codebooklearn.matching.calibration import Calibration, balancing_weights
 from codebooklearn.matching.classifiers import IntersectionClassifier
+from codebooklearn.matching.knn import IntersectionKNN
+from codebooklearn.matching.ridge import IntersectionRidge
 from codebooklearn.models.base import ImageModel, Photos, lacks_codebook
-from codebooklearn.models.selection import compare, stratified_folds
+from codebooklearn.models.selection import Comparison, best_pair, compare
 from codebooklearn.similarity import similarity_named
 from codebooklearn.weights.base import WordWeights
 from codebooklearn.weights.learning import CodewordWeights
@@ -99,11 +107,15 @@ class ImageClassifier(ClassifierMixin, ImageModel):  # type: ignore[misc]
         an estimator. "auto" compares the first two. An estimator with a precomputed kernel, such as
         an SVM, is given the encoder's similarities.
     n_folds : int, default=3
-        The number of cross-validation folds, at least 3. A large collection is divided into more
-        folds, and only enough of them are used to hold out about 1,500 photos or more.
+        The number of cross-validation folds, at least 3. Only enough of them are used to hold out
+        about 1,500 photos or more. Copies of one photo share a fold.
+    letter_case : {"auto", "keep", "merge"}, default="auto"
+        What to do with labels that differ only in letter case. "merge" gives them their commonest
+        spelling, with a warning. So does "auto", but it raises an error for the names of sibling
+        folders and for single letters, where the case may be meant.
     cache : str or path-like, default=None
-        A folder in which the descriptors of the training files are kept, so that later runs with
-        the same features need not compute them again.
+        A folder in which the descriptors of files are kept, so that later calls with the same
+        features need not compute them again. It is not saved with the model.
     skip_unreadable : bool, default=False
         If True, a photo that cannot be decoded is skipped and the reason is recorded. If False, it
         raises `UnreadableImageError`.
@@ -118,6 +130,11 @@ class ImageClassifier(ClassifierMixin, ImageModel):  # type: ignore[misc]
     ----------
     classes_ : ndarray of shape (n_classes,)
         The sorted class labels.
+    class_sizes_ : ndarray of shape (n_classes,)
+        The number of training photos of each class.
+    calibration_ : Calibration or None
+        The correction of the scores for unequal class sizes. It is None for a classifier that is
+        not ridge or kNN, which decides by itself.
     features_ : Extractor or None
         The extractor. It is None if the model was fitted on `Bags` and `features` was not set.
     codebook_ : Codebook or None
@@ -132,8 +149,9 @@ class ImageClassifier(ClassifierMixin, ImageModel):  # type: ignore[misc]
         The learnt weights: `weights_` if they were chosen, those of the last fold if another
         weighting won, and None if they were not tried.
     validation_ : list of dict
-        One entry for each compared pair, with the keys "weights", "classifier", "accuracy" (on the
-        held-out photos) and "chosen". It is empty if nothing was compared.
+        One entry for each compared pair, with the keys "weights", "classifier", "accuracy" (the
+        mean over the classes, on the held-out photos) and "chosen". It is empty if nothing was
+        compared.
     held_out_ : ndarray of shape (n_held_out,)
         The indices of the training photos that were held out during cross-validation.
     held_out_scores_ : ndarray of shape (n_held_out, n_classes)
@@ -165,6 +183,8 @@ class ImageClassifier(ClassifierMixin, ImageModel):  # type: ignore[misc]
         "validation_",
         "held_out_",
         "held_out_scores_",
+        "class_sizes_",
+        "calibration_",
     )
     default_features = DenseSIFT(colour=True, min_side=128, max_side=320)
     default_codebook = KMeansCodebook(n_words=None)
@@ -181,6 +201,7 @@ class ImageClassifier(ClassifierMixin, ImageModel):  # type: ignore[misc]
         weights: str | WordWeights = "auto",
         classifier: str | ClassifierMixin = "auto",
         n_folds: int = 3,
+        letter_case: str = "auto",
         cache: Folder | None = None,
         skip_unreadable: bool = False,
         device: str = "auto",
@@ -195,6 +216,7 @@ class ImageClassifier(ClassifierMixin, ImageModel):  # type: ignore[misc]
         self.weights = weights
         self.classifier = classifier
         self.n_folds = n_folds
+        self.letter_case = letter_case
         self.cache = cache
         self.skip_unreadable = skip_unreadable
         self.device = device
@@ -209,6 +231,7 @@ class ImageClassifier(ClassifierMixin, ImageModel):  # type: ignore[misc]
         """Raise `InputError` if a parameter of the model or of one of its stages is invalid."""
         super().check_settings()
         check_integer("n_folds", self.n_folds, 3)
+        check_choice("letter_case", self.letter_case, LETTER_CASES)
         if lacks_codebook(encoder := self._new_encoder()):
             encoder.codebook = self._stage("codebook", self.codebook)
         elif self.codebook is not None and encoder.uses_codebook:
@@ -240,7 +263,7 @@ class ImageClassifier(ClassifierMixin, ImageModel):  # type: ignore[misc]
         """
         self.check_settings()
         photos, labels = self._training_photos(images, labels, "label")
-        given_classes, given = as_classes(labels, len(photos))
+        given_classes, given = self._classes_of(photos, labels)
         features, bags = self._training_bags(photos)
         readable = np.setdiff1d(np.arange(len(bags)), list(bags.problems))
         if len(readable) < len(bags) and len(set(given[readable])) < 2:
@@ -248,6 +271,8 @@ class ImageClassifier(ClassifierMixin, ImageModel):  # type: ignore[misc]
                 "fewer than two classes have a readable photo: "
                 f"{next(iter(bags.problems.values()))}"
             )
+        for lost in np.delete(given_classes, given[readable]).tolist():
+            warnings.warn(f"no photo of {lost!r} can be read, so it is not a class", stacklevel=2)
         training, labels = bags[readable], given_classes[given[readable]]
 
         if lacks_codebook(encoder := self._new_encoder()):
@@ -276,6 +301,10 @@ class ImageClassifier(ClassifierMixin, ImageModel):  # type: ignore[misc]
         Predictions
             The `labels`, the `scores` for each of `classes_`, and the `problems` of skipped photos.
         """
+        return self._classify(images)[0]
+
+    def _classify(self, images: Photos) -> tuple[Predictions, SparseRows]:
+        """Return the predictions, and the weighted vectors that they were made from."""
         photos, _ = self._new_photos(images)
         problems: dict[int, str] = {}
         parts = self._map_batches(lambda bags, _: [self.encoder_.encode(bags)], photos, problems)
@@ -284,11 +313,13 @@ class ImageClassifier(ClassifierMixin, ImageModel):  # type: ignore[misc]
         with stage("matching"):
             weighted = self.weights_.transform(vectors)
             scores = as_numpy(external.class_scores(self.classifier_, weighted))
+            if self.calibration_ is not None:
+                scores = self.calibration_.corrected(scores, self.class_sizes_)
             labels = self.classes_[external.best_classes(self.classifier_, weighted, scores)]
         if problems:
             labels = labels.astype(object)
             labels[list(problems)], scores[list(problems)] = None, np.nan
-        return Predictions(labels, scores, problems)
+        return Predictions(labels, scores, problems), weighted
 
     def predict(self, images: Photos) -> NDArray[Any]:
         """Predict each photo's class.
@@ -348,7 +379,24 @@ class ImageClassifier(ClassifierMixin, ImageModel):  # type: ignore[misc]
         if labels is None:
             raise InputError("scoring needs labels: give one for each image")
         check_one_each("labels", truth := as_numpy(labels).ravel(), len(photos))
-        return float(np.mean(self.predict(photos) == truth))
+        pairs = zip(
+            self.predict(photos).tolist(),
+            as_known(truth.tolist(), self.classes_.tolist()),
+            strict=True,
+        )
+        return float(np.mean([guess is not None and guess == label for guess, label in pairs]))
+
+    def _classes_of(self, photos: list[Any] | Bags, labels: Array) -> tuple[NDArray[Any], Integers]:
+        """Return the distinct labels, with their spellings merged, and each photo's number."""
+        classes, numbers = as_classes(labels, len(photos))
+        if classes.dtype.kind != "U":
+            return classes, numbers
+        names = classes[numbers].tolist()
+        are_folders = not isinstance(photos, Bags) and all(
+            isinstance(photo, str | os.PathLike) and Path(photo).parent.name == name
+            for photo, name in zip(photos, names, strict=True)
+        )
+        return as_classes(merged_labels(names, self.letter_case, are_folders), len(photos))
 
     def _fit_matching(
         self, vectors: SparseRows, labels: NDArray[Any], encoder: Encoder
@@ -364,19 +412,36 @@ class ImageClassifier(ClassifierMixin, ImageModel):  # type: ignore[misc]
             "weights", "equal" if needs_no_weights else self.weights, encoder
         )
         rng = common_generator(as_generator(self.random_state))
-        comparison = compare(
-            vectors, labels, weightings, rules, stratified_folds(numbers, self.n_folds, rng), rng,
-            similarity_named(encoder.similarity), self._device_for(vectors),
-        )  # fmt: skip
-        accuracies = {
-            pair: float(np.mean(scores.argmax(1) == numbers[comparison.held_out]))
+        sizes, first_rule = np.bincount(numbers), next(iter(rules.values()))
+        has_choice = len(weightings) * len(rules) > 1
+        is_corrected = isinstance(first_rule, IntersectionRidge | IntersectionKNN)
+        comparison = Comparison(numbers[:0])
+        if has_choice or (is_corrected and sizes.min() < sizes.max()):
+            comparison = compare(
+                vectors, labels, weightings, rules, self.n_folds, rng,
+                similarity_named(encoder.similarity), self._device_for(vectors),
+            )  # fmt: skip
+        truth = numbers[comparison.held_out]
+        calibrations = {
+            pair: Calibration.fit(scores, truth, sizes)
             for pair, scores in comparison.scores.items()
         }
-        chosen = max(
-            accuracies,
-            key=accuracies.__getitem__,
-            default=(next(iter(weightings)), next(iter(rules))),
+        scores = {
+            pair: calibrations[pair].corrected(own, sizes) if is_corrected else own
+            for pair, own in comparison.scores.items()
+        }
+        guesses = {pair: own.argmax(1) for pair, own in scores.items()}
+        chosen = (
+            best_pair(guesses, truth) if guesses else (next(iter(weightings)), next(iter(rules)))
         )
+        accuracies = {
+            pair: float(balancing_weights(truth) @ (own == truth))
+            for pair, own in guesses.items()
+            if has_choice
+        }
+        self.class_sizes_ = sizes
+        default = Calibration.fit(np.empty((0, len(sizes))), truth[:0], sizes)
+        self.calibration_ = calibrations.get(chosen, default) if is_corrected else None
 
         weights = unfrozen(weightings[chosen[0]].fit(vectors, labels))
         with stage("classifier"):
@@ -399,7 +464,7 @@ class ImageClassifier(ClassifierMixin, ImageModel):  # type: ignore[misc]
             }
             for pair, accuracy in accuracies.items()
         ]
-        return comparison.held_out, comparison.scores.get(chosen, np.empty((0, 0)))
+        return comparison.held_out, scores.get(chosen, np.empty((0, 0)))
 
     def _candidates(self, group: str, setting: Any, encoder: Encoder) -> dict[str, Any]:
         """Return the weightings or classifiers to compare, by name, set up for this encoder."""

@@ -23,6 +23,7 @@ from codebooklearn.core.sampling import draw_rows
 from codebooklearn.core.sparse import SparseRows
 from codebooklearn.core.transfers import kept_on, to_device
 from codebooklearn.data.images import ImageLike
+from codebooklearn.data.labels import LETTER_CASES, as_known, merge_spellings
 from codebooklearn.encoders.bag_of_words import BagOfWords
 from codebooklearn.encoders.base import Encoder
 from codebooklearn.features.dense import DenseSIFT
@@ -84,9 +85,12 @@ class TagLocalizer(ImageModel):
     n_patches : int, default=1000000
         The largest number of training patches to which tags are propagated. They are drawn at
         random.
+    letter_case : {"auto", "keep", "merge"}, default="auto"
+        What to do with tags that differ only in letter case. "merge" gives them their commonest
+        spelling, with a warning. So does "auto", but it raises an error for single letters.
     cache : str or path-like, default=None
-        A folder in which the descriptors of the training files are kept, so that later runs with
-        the same features need not compute them again.
+        A folder in which the descriptors of files are kept, so that later calls with the same
+        features need not compute them again. It is not saved with the model.
     skip_unreadable : bool, default=False
         If True, a photo that cannot be decoded is skipped and the reason is recorded. If False, it
         raises `UnreadableImageError`.
@@ -105,7 +109,7 @@ class TagLocalizer(ImageModel):
         The number of training photos that have each tag.
     senses_ : dict of str to str or None
         The WordNet synset that the propagator chose for each tag, or None for a tag that WordNet
-        lacks. It is empty if the propagator does not use WordNet.
+        lacks or whose sense is doubtful. It is empty if the propagator does not use WordNet.
     affinity_ : Tensor of shape (n_words, n_tags)
         How strongly each visual word indicates each tag. A value above 1 is evidence for the tag.
     zone_affinity_ : Tensor of shape (18, n_tags)
@@ -161,6 +165,7 @@ class TagLocalizer(ImageModel):
         smoothing: float = 0.045,
         layout: float = 1.0,
         n_patches: int = 1_000_000,
+        letter_case: str = "auto",
         cache: Folder | None = None,
         skip_unreadable: bool = False,
         device: str = "auto",
@@ -173,6 +178,7 @@ class TagLocalizer(ImageModel):
         self.smoothing = smoothing
         self.layout = layout
         self.n_patches = n_patches
+        self.letter_case = letter_case
         self.cache = cache
         self.skip_unreadable = skip_unreadable
         self.device = device
@@ -188,6 +194,7 @@ class TagLocalizer(ImageModel):
         check_number("smoothing", self.smoothing, 0.005, 1)
         check_number("layout", self.layout, 0, 1)
         check_integer("n_patches", self.n_patches)
+        check_choice("letter_case", self.letter_case, LETTER_CASES)
 
     def fit(self, images: Photos, tags: Sequence[Any] | None = None) -> Self:
         """Learn the appearance and the usual position of each tag from tagged photos.
@@ -213,7 +220,9 @@ class TagLocalizer(ImageModel):
         if tags is None:
             raise InputError("fitting requires y to be passed, but the target y is None: give tags")
         rng = common_generator(as_generator(self.random_state))
-        table = Tags.read(tags, len(photos)).required()
+        typed = Tags.read(tags, len(photos)).required()
+        tags = typed.respelt(merge_spellings(typed.occurrences(), self.letter_case))
+        table = Tags.read(tags, len(photos))
         features, bags = self._training_bags(photos)
         codebook = self._fit_codebook(bags, tags, min(1000, int(bags.counts.sum()) // 200))
 
@@ -391,8 +400,9 @@ class TagLocalizer(ImageModel):
         parts = self._map_batches(lambda bags, _: [self.encoder_.encode(bags)], photos, {})
         scores = as_numpy(self.embedding_.tag_scores(SparseRows.gather(parts)))
         rankings = np.array(self.embedding_.tags_)[np.argsort(-scores, axis=1, kind="stable")]
+        names = as_known(table.names, self.tags_)
         precisions = [
-            average_precision(ranking, [table.names[tag] for tag in own])
+            average_precision(ranking, {names[tag] for tag in own})
             for ranking, own in zip(rankings, table.of_photos, strict=True)
             if own
         ]
@@ -431,7 +441,8 @@ class TagLocalizer(ImageModel):
         """
         self._check_fitted()
         numbers = {name: number for number, name in enumerate(self.tags_)}
-        names = dict.fromkeys(map(tag_name, [tags] if isinstance(tags, str) else tags))
+        typed = map(tag_name, [tags] if isinstance(tags, str) else tags)
+        names = dict.fromkeys(as_known(typed, self.tags_))
         return [numbers[check_choice("tag", name, numbers)] for name in names]
 
     def _propagate(

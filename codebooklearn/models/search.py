@@ -1,7 +1,8 @@
 """A search engine that finds the photos of a collection that show the same thing as a query."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -9,26 +10,37 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from codebooklearn.bags import Bags
+from codebooklearn.bags import Bags, as_bags
 from codebooklearn.codebooks.base import Codebook, usual_size
 from codebooklearn.codebooks.graph import GraphCodebook
 from codebooklearn.core.arrays import Array, Seed, as_generator
-from codebooklearn.core.checks import check_choice, check_intact, check_integer, check_one_each
+from codebooklearn.core.checks import (
+    MAX_PIXELS,
+    check_choice,
+    check_intact,
+    check_integer,
+    check_one_each,
+)
 from codebooklearn.core.distributed import common_generator
+from codebooklearn.core.estimator import is_fitted
+from codebooklearn.core.locks import lock_of
 from codebooklearn.core.progress import stage
 from codebooklearn.core.registry import register
 from codebooklearn.core.sampling import draw_rows
+from codebooklearn.data.collections import read_collection
+from codebooklearn.data.images import Region
 from codebooklearn.features.extractor import Extractor, Folder
-from codebooklearn.features.keypoints import KeypointSIFT
-from codebooklearn.matching.index import Hits, InvertedIndex, Queries, exclusions
+from codebooklearn.features.keypoints import KeypointSIFT, SIFTKeypoints
+from codebooklearn.matching.index import Hits, InvertedIndex, exclusions
 from codebooklearn.matching.objects import MOST_NEGATIVES, object_weights
-from codebooklearn.matching.reranking import MOST_EXPANSIONS, Reranking
+from codebooklearn.matching.retrieval import Hit, Retrieval
 from codebooklearn.matching.segment import Id, as_ids
 from codebooklearn.matching.segment_list import check_distinct
 from codebooklearn.models.base import ImageModel, Photos
 
+Box = Sequence[float]
+
 _OBJECT_GAIN = 3
-_Answer = tuple[list[Id], list[float], list[NDArray[np.float32]]]
 
 
 @dataclass(frozen=True)
@@ -73,8 +85,7 @@ class ImageSearch(ImageModel):
     features : Extractor, callable or str, default=None
         What computes the local descriptors: an extractor, its registered name, or a function that
         takes one RGB array and returns descriptors or a (descriptors, positions) tuple. None means
-        `KeypointSIFT()`. Geometric verification needs positions of the form (x, y, size, angle),
-        and is left out without them.
+        `KeypointSIFT()`. Geometric verification needs positions, and is left out without them.
     codebook : Codebook, str or path-like, default=None
         The vocabulary of visual words: a codebook, the name of a registered codebook or preset, or
         the path of a saved codebook or model. A fitted or saved codebook is used as it is. None
@@ -91,8 +102,8 @@ class ImageSearch(ImageModel):
     expand : bool, default=True
         Whether to search again with the verified matches added to the query (query expansion).
     cache : str or path-like, default=None
-        A folder in which the descriptors of the training files are kept, so that later runs with
-        the same features need not compute them again.
+        A folder in which the descriptors of files are kept, so that later calls with the same
+        features need not compute them again. It is not saved with the model.
     skip_unreadable : bool, default=False
         If True, a photo that cannot be decoded is skipped and the reason is recorded. If False, it
         raises `UnreadableImageError`.
@@ -235,19 +246,20 @@ class ImageSearch(ImageModel):
             The model itself.
         """
         photos, _ = self._new_photos(images)
-        names = _names(photos, ids, first=self.n_added_)
-        self.index_.segment_list_.check_new(names)
-        bags = (
-            photos
-            if isinstance(photos, Bags)
-            else self._extractor.transform(photos, skip_unreadable=self.skip_unreadable)
-        )
-        self._index(self.index_, bags, names)
-        self.n_added_ += len(bags)
+        given_ids = None if ids is None else as_ids(ids)
+        with lock_of(self):  # a used id is refused before any photo is described
+            self.index_.segment_list_.check_new(_names(photos, given_ids, self.n_added_))
+        bags = self._new_bags(photos)
+        with lock_of(self):
+            self._index(self.index_, bags, _names(photos, given_ids, self.n_added_))
+            self.n_added_ += len(bags)
         return self
 
     def remove(self, ids: Iterable[Id]) -> Self:
         """Remove photos from the index, and from the examples of learnt objects.
+
+        Their descriptors are deleted from `cache`, if their files still exist. The next `save`
+        erases them from the model's files, and deletes the report of a run that it saves into.
 
         Parameters
         ----------
@@ -260,9 +272,16 @@ class ImageSearch(ImageModel):
             The model itself.
         """
         self._check_fitted()
-        self.index_.remove(names := as_ids(ids))
-        for known in self.objects_.values():
-            known["examples"] = [name for name in known["examples"] if name not in names]
+        with lock_of(self):
+            self.index_.remove(names := as_ids(ids))
+            gone = set(names)
+            self.objects_ = {
+                name: known | {"examples": [each for each in known["examples"] if each not in gone]}
+                for name, known in self.objects_.items()
+            }
+            self._has_removed_photos = True
+        if self.cache and self.features_ is not None:
+            self.features_._forget([name for name in names if isinstance(name, str)], self.cache)
         return self
 
     def learn_object(
@@ -299,18 +318,21 @@ class ImageSearch(ImageModel):
             rows = segment_list.locate([*examples, *as_ids(negatives)])
         counts = segment_list.photos_at(rows).word_counts()
         weights = object_weights(counts, len(examples), rng, self.device)
-        self.objects_[str(name)] = {
+        known = {
             "examples": examples,
             "words": np.flatnonzero(weights),
             "weights": weights[weights > 0],
         }
+        with lock_of(self):
+            self.index_.segment_list_.locate(examples)  # another thread may have removed one
+            self.objects_ = self.objects_ | {str(name): known}
         return self
 
     def search(
         self,
         images: Photos,
         k: int = 10,
-        boxes: Sequence[Sequence[float] | None] | None = None,
+        boxes: Sequence[Box | None] | None = None,
         *,
         object: str | None = None,
         use_examples: bool = True,
@@ -328,7 +350,7 @@ class ImageSearch(ImageModel):
             The largest number of hits for each query.
         boxes : sequence of length n_images, default=None
             For each query, the (left, top, right, bottom) in pixels of the region to look for, or
-            None to use the whole photo.
+            None to use the whole photo. The region is cut out before it is described.
         object : str, default=None
             A name that was given to `learn_object`. The search then uses that object's word
             weights.
@@ -346,31 +368,20 @@ class ImageSearch(ImageModel):
         """
         self._check_query_settings()
         check_integer("k", k)
-        photos, _ = self._new_photos(images)
-        if boxes is not None:
-            check_one_each("boxes", boxes, len(photos))
-            boxes = boxes if any(box is not None for box in boxes) else None
-        weights, examples = self._known(object)
+        photos = self._queries(images, boxes)
+        retrieval = self._retrieval(k, object, use_examples)
         excluded, hits = exclusions(exclude, len(photos)), VerifiedHits()
 
-        def answer(bags: Bags, first: int) -> Iterator[_Answer]:
-            def answer_batch(queries: Queries, batch: slice) -> list[_Answer]:
-                left_out = excluded[first + batch.start : first + batch.stop]
-                reranking = Reranking(self.index_, queries, weights, left_out)
-                self._improve(reranking, examples if use_examples else [])
-                return self._answers(reranking, k)
-
-            wanted = bags if boxes is None else _cropped(bags, boxes[first:])
-            for answers in self.index_.map_queries(answer_batch, wanted, 1 + MOST_EXPANSIONS):
-                yield from answers
+        def answer(bags: Bags, first: int) -> list[list[Hit]]:
+            return retrieval.hits(bags, excluded[first : first + len(bags)])
 
         with stage("search", len(photos)) as advance:
-            for ids, scores, matches in self._map_batches(answer, photos, hits.problems):
-                hits.ids.append(ids)
-                hits.scores.append(scores)
-                hits.matches.append(matches)
-                hits.inliers.append([len(points) for points in matches])
-                hits.is_match.append([len(points) >= self.min_inliers for points in matches])
+            for found in self._map_batches(answer, photos, hits.problems):
+                hits.ids.append([hit.id for hit in found])
+                hits.scores.append([hit.score for hit in found])
+                hits.matches.append([hit.inliers for hit in found])
+                hits.inliers.append([len(hit.inliers) for hit in found])
+                hits.is_match.append([len(hit.inliers) >= self.min_inliers for hit in found])
                 advance(1)
         return hits
 
@@ -381,24 +392,43 @@ class ImageSearch(ImageModel):
                 ((known["words"] >= 0) & (known["words"] < n_words)).all(), "known objects"
             )
 
-    def _improve(self, reranking: Reranking, examples: list[Id]) -> None:
-        if examples:
-            reranking.add_examples(self.index_.segment_list_.locate(examples))
-        if self.verify and reranking.queries.frames.shape[1] == 4:
-            reranking.verify(self.verify)
-            if self.expand and reranking.expand(self.min_inliers):
-                reranking.verify(self.verify)
+    def _state_to_store(self) -> dict[str, Any]:
+        with lock_of(self):
+            state = super()._state_to_store()
+            if is_fitted(self):
+                self.index_._state_to_store()
+                state["index_"] = copy(self.index_)  # which other threads' changes do not reach
+        return state
 
-    def _answers(self, reranking: Reranking, k: int) -> list[_Answer]:
-        unverified = np.empty((0, 4), np.float32)
-        return [
-            (
-                reranking.segment_list.ids_at(rows),
-                scores.tolist(),
-                [matches[row].points if row in matches else unverified for row in rows],
-            )
-            for (rows, scores), matches in zip(reranking.best(k), reranking.matches, strict=True)
-        ]
+    def _queries(self, images: Photos, boxes: Sequence[Box | None] | None) -> list[Any] | Bags:
+        """Read the query photos, each confined to its box."""
+        if boxes is not None and as_bags(images) is None and any(box is not None for box in boxes):
+            images = read_collection(images, MAX_PIXELS).images  # a data set keeps its full size
+        photos, _ = self._new_photos(images)
+        if boxes is None:
+            return photos
+        check_one_each("boxes", boxes, len(photos))
+        pairs: Iterable[tuple[Any, Box | None]] = zip(photos, boxes, strict=True)
+        if isinstance(photos, Bags):
+            return Bags([bag if box is None else bag.where(bag.inside(box)) for bag, box in pairs])
+        return [photo if box is None else Region.of(photo, box) for photo, box in pairs]
+
+    def _retrieval(self, k: int, object_name: str | None, use_examples: bool) -> Retrieval:
+        with lock_of(self):
+            index = copy(self.index_)  # which other threads' changes do not reach
+            weights, examples = self._known(object_name)
+        index.n_assignments = self.n_assignments
+        features = self.features_
+        return Retrieval(
+            index,
+            k,
+            self.verify,
+            self.min_inliers,
+            self.expand,
+            weights,
+            index.segment_list_.locate(examples) if examples and use_examples else np.arange(0),
+            features._mirrored if isinstance(features, SIFTKeypoints) else None,
+        )
 
     def _known(self, name: str | None) -> tuple[Array, list[Id]]:
         """Return a learnt object's word weights and the ids of its examples.
@@ -440,12 +470,3 @@ def _names(photos: list[Any] | Bags, ids: Iterable[Id] | None, first: int) -> li
         ]
     check_one_each("ids", names := as_ids(ids), len(photos))
     return names
-
-
-def _cropped(bags: Bags, boxes: Sequence[Sequence[float] | None]) -> Bags:
-    return Bags(
-        [
-            bag if box is None else bag.where(bag.inside(box))
-            for bag, box in zip(bags, boxes, strict=False)
-        ]
-    )

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 import codebooklearn
+from codebooklearn.core.outputs import MARK
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -69,12 +70,12 @@ def render(title: str, sections: Sequence[Section]) -> str:
 
     template = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     page = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True).from_string(template)
-    return page.render(title=title, sections=sections, version=codebooklearn.__version__)
+    return page.render(title=title, sections=sections, mark=f"{MARK} {codebooklearn.__version__}")
 
 
 def spread_over(length: int, n: int) -> NDArray[np.int64]:
     """Up to `n` evenly spaced places, to show in place of all."""
-    return np.unique(np.linspace(0, length - 1, n).astype(np.int64))
+    return np.unique(np.linspace(0, length - 1, min(n, length)).astype(np.int64))
 
 
 def _embedded(buffer: io.BytesIO, kind: str) -> str:

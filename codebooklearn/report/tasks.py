@@ -1,6 +1,7 @@
 """The sections of a run's report, for each task."""
 
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -43,17 +44,33 @@ def judge(
     ]
 
 
+def recalls(judged: Sequence[Judged]) -> dict[Any, float]:
+    """Return the share of each true class that was labelled correctly."""
+    counts = Counter(row.label for row in judged)
+    right = Counter(row.label for row in judged if row.label == row.guess)
+    return {label: right[label] / count for label, count in counts.items()}
+
+
+def class_table(model: ImageClassifier, judged: Sequence[Judged]) -> tuple[list[str], list[Any]]:
+    """Return the header and the rows of a table of the classes, with their counts and recalls."""
+    found = recalls(judged)
+    return ["class", "training photos", "recall"], [
+        [label, size, f"{found[label]:.0%}" if label in found else ""]
+        for label, size in zip(model.classes_.tolist(), model.class_sizes_, strict=True)
+    ]
+
+
 def classification(
     model: ImageClassifier,
     photos: Sequence[Path],
     labels: Sequence[Any],
     judged: Sequence[Judged],
-    test_accuracy: float | None,
+    metrics: Mapping[str, Any],
 ) -> list[Section]:
     codebook, table = model.encoder_.codebook_, model.validation_
     headlines = [("held-out accuracy", f"{row['accuracy']:.1%}") for row in table if row["chosen"]]
-    if test_accuracy is not None:
-        headlines.insert(0, ("test accuracy", f"{test_accuracy:.1%}"))
+    if is_tested := "test_accuracy" in metrics:
+        headlines.insert(0, ("test accuracy", f"{metrics['test_balanced_accuracy']:.1%}"))
     headlines += [
         ("training photos", f"{len(photos) - len(model.skipped_):,}"),
         ("classes", f"{len(model.classes_):,}"),
@@ -62,16 +79,21 @@ def classification(
     rows = [[row["weights"], row["classifier"], f"{row['accuracy']:.1%}"] for row in table]
     header = ["weights", "classifier", "held-out accuracy"]
     tables = [Table(header, rows, best) for best, row in enumerate(table) if row["chosen"]]
-    text = (
-        "Each weighting and rule was tried on training photos that it had not learnt from, and "
-        "the best was kept."
-    )
-    sections = [Section("Classifier", text if rows else "", headlines, tables)]
-
+    text = "Each accuracy is the mean over the classes, so that small classes count equally."
+    if rows:
+        text += (
+            " Each weighting and classifier was tried on training photos that it had not learnt "
+            "from. The first is kept unless another is clearly better."
+        )
+    text = " ".join([text, *(f"Note: {problem}." for problem in metrics.get("test_problems", []))])
+    sections = [
+        Section("Classifier", text, headlines, tables),
+        Section("Classes", tables=[Table(*class_table(model, judged))]),
+    ]
     if judged:
-        sections.append(_mistakes(judged, "held-out training" if test_accuracy is None else "test"))
+        sections.append(_mistakes(judged, "test" if is_tested else "held-out training"))
 
-    learnt = model.learnt_weights_
+    learnt = model.weights_  # weights that lost the comparison are not the model's
     if isinstance(learnt, CodewordWeights) and model.features_ is not None and codebook is not None:
         readable = [photo for photo in range(len(photos)) if photo not in model.skipped_]
         gallery = word_gallery(

@@ -4,6 +4,7 @@ Tensor files are never changed. A save writes new ones, replaces `model.json` in
 then deletes the old ones, so the folder holds one whole model at every moment.
 """
 
+import json
 import math
 import os
 import re
@@ -11,8 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from filelock import FileLock
@@ -22,16 +22,24 @@ from codebooklearn.core.devices import check_device
 from codebooklearn.core.digests import file_checksum
 from codebooklearn.core.distributed import barrier, on_rank_zero, world
 from codebooklearn.core.errors import DamagedModelError, InputError, ModelFileError
-from codebooklearn.core.files import replacing
+from codebooklearn.core.estimator import Estimator
+from codebooklearn.core.files import is_partial, replacing
+from codebooklearn.core.locks import lock_of
+from codebooklearn.core.outputs import MARK, delete_report, has_mark
 from codebooklearn.storage import manifest as manifests
 from codebooklearn.storage.manifest import MANIFEST, Manifest, read_manifest
 from codebooklearn.storage.serialising import Reader, Writer, tensor_file
 
 Part = TypeVar("Part")
 
-_OURS = re.compile(r"[0-9a-f]{32}\.(safetensors|partial)")
-_origins: WeakKeyDictionary[Any, tuple[Path, str]] = WeakKeyDictionary()
 _saves_since_exchange: dict[tuple[Path, str, int], int] = {}
+
+
+class _Visit(NamedTuple):
+    """The revision of a folder that a model last saw, and whether it was loaded from there."""
+
+    revision: str
+    has_loaded: bool
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
@@ -55,8 +63,8 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         If `path` is a file, or a part of the model is not registered or has learnt state that its
         `saved_fields` does not list.
     ModelFileError
-        If the model was loaded from this folder and another program has saved there since, because
-        that program's changes would be lost. Use `editing` to make writers take turns.
+        If another writer has changed the folder's model since this one was loaded from it or saved
+        to it, because those changes would be lost. Use `editing` to make writers take turns.
 
     Examples
     --------
@@ -66,7 +74,22 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     >>> cl.load("saved_codebook").n_words_
     2
     """
-    folder, writer = _model_folder(path), Writer()
+    if not isinstance(model, Estimator):  # such as a list of models, which is not tracked
+        _save(model, _model_folder(path), None)
+        return
+    folder = _model_folder(path)
+    with lock_of(model):
+        visit = model._visits.get(folder.resolve())
+        revision = _save(model, folder, visit)
+        has_loaded = visit is not None and visit.has_loaded
+        model._visits = {**model._visits, folder.resolve(): _Visit(revision, has_loaded)}
+    if folder.name == "model" and getattr(model, "_has_removed_photos", False):
+        delete_report(folder.parent)  # it may show them
+
+
+def _save(model: Any, folder: Path, visit: _Visit | None) -> str:
+    """Write the model, unless that would undo another writer's change, and return its revision."""
+    writer = Writer()
     content = {"revision": writer.file, "model": writer.encode(model)}
     if folder.is_file():
         raise InputError(f"{folder} is a file, and a model is a folder: choose another path")
@@ -77,18 +100,16 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         present = read_manifest(folder) if (folder / MANIFEST).exists() else {}
         theirs = present.get("moment")
         if moment and theirs and theirs[0] == moment[0] and theirs >= moment:
-            revision = present["revision"]  # another process of this run has been here already
-        else:
-            origin, loaded = _origins[model] if model in _origins else (None, None)  # noqa: SIM401
-            if present and origin == folder.resolve() and loaded != present["revision"]:
-                raise ModelFileError(
-                    f"{folder} was saved by another program since it was loaded: load it "
-                    "again, or use codebooklearn.editing"
-                )
-            _write(folder, writer, content, present.get("files", {}))
-            revision = writer.file
-        if model in _origins:
-            _origins[model] = (folder.resolve(), revision)
+            return str(present["revision"])  # another process of this run has been here already
+        # Models that were trained apart may take turns in a folder, as in a search for the best.
+        has_changed = visit and present and visit.revision != present["revision"]
+        if visit and has_changed and (visit.has_loaded or present.get("is_edit")):
+            raise ModelFileError(
+                f"{folder} was saved by another program since it was loaded or saved: load it "
+                "again, or use codebooklearn.editing"
+            )
+        _write(folder, writer, content | {"is_edit": bool(visit and visit.has_loaded)}, present)
+    return writer.file
 
 
 def _moment_of_save(folder: Path) -> list[Any] | None:
@@ -103,11 +124,9 @@ def _moment_of_save(folder: Path) -> list[Any] | None:
     return [clock.run, clock.n_exchanges, _saves_since_exchange[key]]
 
 
-def _write(folder: Path, writer: Writer, content: Manifest, known: dict[str, int]) -> None:
-    """Write the tensor files and the manifest, then delete the files that are no longer used.
-
-    `known` has the checksums of the files that are already there, so they need not be read again.
-    """
+def _write(folder: Path, writer: Writer, content: Manifest, replaced: Manifest) -> None:
+    """Write the tensor files and the manifest, then delete our files that are no longer used."""
+    known = replaced.get("files", {})  # these files need not be read again for their checksums
     checksums = {}
     for name, tensors in writer.files.items():
         if is_new := not (target := tensor_file(folder, name)).exists():
@@ -117,10 +136,31 @@ def _write(folder: Path, writer: Writer, content: Manifest, known: dict[str, int
     with replacing(folder / MANIFEST) as partial:
         partial.write_text(manifests.manifest_text(content | {"files": checksums}), "utf-8")
     for file in folder.iterdir():
-        if _OURS.fullmatch(file.name) and file.stem not in checksums:
+        if file.stem not in checksums and _is_ours(file, replaced):
             # Windows keeps a mapped file; the next save tries again.
             with suppress(PermissionError):
                 file.unlink()
+
+
+def _is_ours(file: Path, replaced: Manifest) -> bool:
+    """Tell whether the replaced model used this file, or a save that was killed left it."""
+    if not re.fullmatch(r"[0-9a-f]{32}\.safetensors", file.name):
+        return is_partial(file)
+    return has_mark(file) or file.stem in json.dumps(replaced)
+
+
+def delete_model(path: Path) -> None:
+    """Delete a saved model's own files, and then its folder unless that holds anything else."""
+    with _lock(path):
+        manifest = read_manifest(path)
+        for file in [
+            path / MANIFEST,
+            *(file for file in path.iterdir() if _is_ours(file, manifest)),
+        ]:
+            file.unlink()
+    with suppress(OSError):
+        (path / ".lock").unlink(missing_ok=True)
+        path.rmdir()
 
 
 def load(
@@ -176,8 +216,8 @@ def load(
             if read_manifest(folder)["revision"] != manifest["revision"]:
                 continue  # a save replaced it while it was being read
             raise
-        with suppress(TypeError):  # a list of models, say, cannot be tracked
-            _origins[model] = (folder.resolve(), manifest["revision"])
+        if isinstance(model, Estimator):
+            model._visits = {folder.resolve(): _Visit(manifest["revision"], has_loaded=True)}
         return model
 
 
@@ -268,7 +308,7 @@ def _write_tensors(tensors: dict[str, Any], path: Path) -> None:
     path.touch()
     usual_permissions = path.stat().st_mode  # safetensors would let only the owner read it
     try:
-        save_file(tensors, path)
+        save_file(tensors, path, metadata={"comment": MARK})
     except SafetensorError as error:
         raise OSError(f"cannot write in {path.parent}: {error}") from error
     path.chmod(usual_permissions)

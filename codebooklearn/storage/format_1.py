@@ -46,12 +46,12 @@ _NEW_PARAMETERS: dict[str, dict[str, Any]] = {
     "DINOv2": {"batch_size": None},
     "EqualWeights": _BY_INTERSECTION,
     "IdfWeights": _BY_INTERSECTION,
-    "ImageClassifier": {"encoder": None},
+    "ImageClassifier": {"encoder": None, "letter_case": "auto"},
     "IntersectionKNN": _BY_INTERSECTION | _LANDMARKS,
     "IntersectionRidge": _BY_INTERSECTION,
     "ModuleFeatures": {"batch_size": 1},  # a module was promised one image at a time
     "TagEmbedding": _BY_INTERSECTION,
-    "TagLocalizer": {"encoder": None, "propagator": None},
+    "TagLocalizer": {"encoder": None, "propagator": None, "letter_case": "auto"},
 }
 _RENAMED_IN_AN_INDEX = {
     "catalogue_": "segment_list_",
@@ -92,6 +92,8 @@ def _new_fields(name: str, fields: dict[str, Any]) -> dict[str, Any]:
         return {"n_features_in_": fields["codebook_"]["fields"]["n_features_in_"]}
     if name == "IntersectionRidge":  # the one inside a TagEmbedding has no classes
         return {"classes_": None}
+    if name == "ImageClassifier":
+        return {"calibration_": None, "class_sizes_": None}
     if name == "TagLocalizer":  # its encoder was made afresh at each call
         settings = {"levels": 0, "n_assignments": 1, "power": 0.5, "device": "auto"}
         encoder = settings | {"codebook": None, "codebook_": fields["codebook_"]}

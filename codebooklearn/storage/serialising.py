@@ -95,9 +95,10 @@ class Writer:
             file = getattr(value, "file", file)
         else:
             sections |= _state_of(value, sections["parameters"])
+        state = value._state_to_store() if isinstance(value, Estimator) else {}
         for section, names in sections.items():
             encoded[section] = {
-                name: self.encode(getattr(value, attribute), file)
+                name: self.encode(state.get(attribute, getattr(value, attribute)), file)
                 for name, attribute in names.items()
             }
         return encoded

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 import torch
 
 from codebooklearn.core.arrays import Array, as_tensor
 from codebooklearn.core.errors import InputError
 from codebooklearn.core.sparse import SparseRows
+from codebooklearn.supervision.senses import doubtful_tags
 from codebooklearn.supervision.wordnet import choose_senses, wordnet_similarity
 
 # Wu-Palmer similarity is high even for unrelated nouns, so only what exceeds this counts.
@@ -30,11 +32,16 @@ def correlation_of(
                 "matrix"
             )
         chosen = choose_senses(names, senses)
-        matrix = torch.as_tensor(
-            wordnet_similarity(names, senses), dtype=torch.float32, device=device
-        )
+        similarity = wordnet_similarity(names, senses)
         if correlation == "wordnet":
-            matrix = ((matrix - _UNRELATED) / (1 - _UNRELATED)).clamp(0, 1).square()
+            # A wrong sense would lend a tag the looks of unrelated things. So a doubtful tag is
+            # related only to the other words for its sense, such as its plural.
+            doubtful = doubtful_tags(names, senses)
+            is_sure = np.array([name not in doubtful for name in names])
+            similarity *= np.outer(is_sure, is_sure) | (similarity == 1)
+            similarity = ((similarity - _UNRELATED) / (1 - _UNRELATED)).clip(0, 1) ** 2
+            chosen |= dict.fromkeys(doubtful)
+        matrix = torch.as_tensor(similarity, dtype=torch.float32, device=device)
     else:
         matrix = as_tensor(correlation, "the correlation", device).float()
         if (

@@ -12,6 +12,7 @@ from torch import Tensor
 from codebooklearn.bags import Bag
 from codebooklearn.core.arrays import as_numpy
 from codebooklearn.core.checks import check_choice
+from codebooklearn.data.labels import as_known
 from codebooklearn.supervision.tags import tag_name
 
 _GRID = 96  # the number of cells along the longer side of the grid on which scores are smoothed
@@ -98,7 +99,7 @@ class Localization:
         ]
 
     def _grid(self, tag: str) -> NDArray[np.float32]:
-        return self.grids[check_choice("tag", tag_name(tag), self.grids)]
+        return self.grids[check_choice("tag", as_known([tag_name(tag)], self.grids)[0], self.grids)]
 
     def _soft_mask(self, tag: str) -> NDArray[Any]:
         own = self._grid(tag)

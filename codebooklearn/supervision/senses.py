@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from codebooklearn.core.errors import InputError
+from codebooklearn.data.labels import as_known
 from codebooklearn.supervision.nouns import Sense, senses_of, singulars
 
 Scores = dict[Sense, float]
@@ -53,6 +54,10 @@ CONTEXT = 2.0
 # Down to this depth (entity, object, whole), an ancestor is too general for sharing it to count.
 GENERIC_DEPTH = 3
 
+# A sense is doubtful if another one scores within this much of it. Senses that share an ancestor at
+# this depth, such as two kinds of mammal, are too alike for the choice to matter.
+DOUBT, KINDRED_DEPTH = 4.0, 9
+
 SYNSET_NAME = re.compile(r"(.+)\.n\.(\d{1,3})")
 
 
@@ -75,7 +80,7 @@ def choose_senses(
     Returns
     -------
     dict of str to str or None
-        The synset name of each tag, or None where WordNet has no such noun.
+        The synset name of each tag, or None for a number, a single letter or an unknown noun.
 
     Examples
     --------
@@ -110,12 +115,34 @@ def describe_sense(name: str) -> str:
 
 def resolve(tags: Sequence[str], senses: Mapping[str, str] | None) -> dict[str, Sense | None]:
     """Return the best sense of each distinct tag. The order of the tags does not matter."""
+    scored = _add_context(_scores_alone(tags, senses))
+    best = {tag: max(scores, key=scores.__getitem__) for tag, scores in scored.items()}
+    return {tag: best.get(tag) for tag in tags}
+
+
+def doubtful_tags(tags: Sequence[str], senses: Mapping[str, str] | None) -> set[str]:
+    """Return the tags that may well mean something other than their best sense.
+
+    The other tags cannot settle a doubt: cars make an army tank likelier, even beside an oil tank.
+    """
+    return {tag for tag, scores in _scores_alone(tags, senses).items() if _has_rival(scores)}
+
+
+def _has_rival(scores: Scores) -> bool:
+    best = max(scores, key=scores.__getitem__)
+    kin = {ancestor for ancestor in best.steps_up if ancestor.max_depth >= KINDRED_DEPTH} | {best}
+    return any(
+        scores[best] - score < DOUBT and not kin & set(sense.steps_up)
+        for sense, score in scores.items()
+    )
+
+
+def _scores_alone(tags: Sequence[str], senses: Mapping[str, str] | None) -> dict[str, Scores]:
     senses = {} if senses is None else senses
     _check(tags, senses)
-    candidates = {tag: _candidates(tag, senses.get(tag)) for tag in sorted(set(tags))}
-    in_context = _add_context({tag: scores for tag, scores in candidates.items() if scores})
-    best = {tag: max(scores, key=scores.__getitem__) for tag, scores in in_context.items()}
-    return {tag: best.get(tag) for tag in tags}
+    named = dict(zip(as_known(senses, tags), senses.values(), strict=True)) | dict(senses)
+    candidates = {tag: _candidates(tag, named.get(tag)) for tag in sorted(set(tags))}
+    return {tag: scores for tag, scores in candidates.items() if scores}
 
 
 def _check(tags: Sequence[str], senses: Mapping[str, str]) -> None:
@@ -133,7 +160,8 @@ def _candidates(tag: str, name: str | None) -> Scores:
         return {_named_sense(name, tag): 0.0}
     if SYNSET_NAME.fullmatch(tag.strip().lower()):
         return {_named_sense(tag, tag): 0.0}
-    return _score_alone(tag)
+    # WordNet lists "7" as a number word and "b" as a vitamin, but as tags they are only class ids.
+    return _score_alone(tag) if sum(map(str.isalpha, tag)) > 1 else {}
 
 
 def _named_sense(name: str, tag: str) -> Sense:

@@ -48,6 +48,17 @@ class Tags:
             [str(photo) for photo in range(n_photos)], [{photo: None} for photo in range(n_photos)]
         )
 
+    def respelt(self, spellings: Mapping[str, str]) -> list[dict[str, Array]]:
+        """Return each photo's map from tags to regions, with these spellings of the names."""
+        return [
+            {spellings[self.names[tag]]: region for tag, region in own.items()}
+            for own in self.of_photos
+        ]
+
+    def occurrences(self) -> list[str]:
+        """List each tag's name once for every photo that has it."""
+        return [self.names[tag] for own in self.of_photos for tag in own]
+
     def required(self) -> Self:
         if not self.names:
             raise InputError("no photo has a tag: give some of them at least one")
@@ -78,7 +89,7 @@ class Tags:
 
 
 def tag_name(tag: Any) -> str:
-    """Normalise a tag's outer spaces and encoding of accents. Otherwise tags compare as typed."""
+    """Normalise a tag's outer spaces and encoding of accents. Models merge further spellings."""
     return normalize("NFC", str(tag)).strip()
 
 

@@ -58,7 +58,7 @@ def sets(tmp_path_factory, folder, scenes, pictures):
 CASES = {
     "scene15": (
         "classes",
-        "n_training=5 n_words=60 n_few_words=20 n_triplets=300",
+        "n_training=6 n_words=200 n_few_words=20 n_triplets=300",
         "default ImageClassifier",
         70,
     ),

@@ -91,6 +91,7 @@ def test_a_sweep_ends_with_a_table_of_its_own_runs(run, folder):
         "levels",
         "held_out_accuracy",
         "test_accuracy",
+        "test_balanced_accuracy",
         "n_words",
         "seconds",
     ]

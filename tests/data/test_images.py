@@ -168,7 +168,7 @@ def test_a_path_its_pil_image_and_its_array_agree(tmp_path):
         (None, "no such file"),
         (b"", "is empty"),
         (b"<html>Not found</html>", "not an image"),
-        (b"\0\0\0\x18ftypheic\0\0\0\0mif1heic", "HEIC needs a plug-in"),
+        (b"\0\0\0\x18ftypheic\0\0\0\0mif1heic", "damaged or truncated"),
     ],
 )
 def test_unreadable_files_are_named_with_the_cause(tmp_path, content, cause):

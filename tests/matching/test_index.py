@@ -96,7 +96,7 @@ def test_hamming_codes_tell_apart_what_one_word_cannot(rng, device):
     index = cl.InvertedIndex(book, score="cosine", device=device).add(cl.Bags.from_arrays(arrays))
     noisy = cl.Bags.from_arrays(arrays + rng.normal(0, 0.3, arrays.shape))
     assert index.search(noisy, 1).ids == [[photo] for photo in range(20)]
-    book.fit(arrays[1])
+    index.set_params(codebook=book.fit(arrays[1]))
     with pytest.raises(cl.InputError, match="codebook has changed"):
         index.search(noisy)
 
@@ -106,7 +106,7 @@ def test_an_add_rewrites_no_segment(rng, tmp_path):
     largest = max(tmp_path.iterdir(), key=lambda file: file.stat().st_size)
     before = largest.stat()
     with cl.editing(tmp_path) as index:
-        index.add(np.ones((1, 50))).remove([7])
+        index.add(np.ones((1, 50)))
     assert (largest.stat().st_ino, largest.stat().st_mtime_ns) == (
         before.st_ino,
         before.st_mtime_ns,

@@ -84,7 +84,7 @@ def test_the_folder_is_a_whole_model_at_every_step_of_a_save(saved, tmp_path, mo
 
 
 def test_a_full_disk_leaves_the_old_model(saved, monkeypatch):
-    def no_room(*_):
+    def no_room(*_, **__):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(safetensors.numpy, "save_file", no_room)

@@ -98,7 +98,7 @@ def test_an_unknown_older_format_is_not_called_newer(version, tmp_path):
 def each_damaged_tensor(folder, rng):
     """Damages one tensor of the model at a time, in a few ways."""
     for path in sorted(folder.glob("*.safetensors")):
-        tensors = load_file(path)
+        tensors, content = load_file(path), path.read_bytes()
         for key in (key for key, tensor in tensors.items() if tensor.size):
             flipped, huge = tensors[key].copy(), tensors[key].copy()
             flipped.reshape(-1).view(np.uint8)[rng.integers(flipped.nbytes, size=3)] ^= 0x41
@@ -110,7 +110,7 @@ def each_damaged_tensor(folder, rng):
                 save_file(tensors | {key: damaged}, path)
                 yield
         path.unlink()
-        save_file(tensors, path)
+        path.write_bytes(content)
 
 
 @pytest.mark.parametrize("name", WITH_TENSORS)
