@@ -4,6 +4,7 @@ from pathlib import Path
 
 from benchmarks import (
     commands,
+    encodings,
     features,
     matching,
     pipeline,
@@ -24,6 +25,9 @@ BENCHMARKS = {
         words.kmeans,
         words.nearest,
         words.encoding,
+        encodings.mixture,
+        encodings.fisher,
+        encodings.vlad,
         matching.intersection,
         matching.classifiers,
         weights.qp,

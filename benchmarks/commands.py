@@ -27,7 +27,7 @@ class Task(NamedTuple):
 
 
 TASKS = {
-    "classify": Task(2000, "predict", lambda model, photo: model.predict([photo])),
+    "classify": Task(256, "predict", lambda model, photo: model.predict([photo])),
     "search": Task(16_384, "search", lambda model, photo: model.search([photo])),
     "localize": Task(1000, "localize", lambda model, photo: model.heatmap(photo, model.tags_[0])),
 }
@@ -97,7 +97,8 @@ def _at_each_size(inputs: Inputs, task: str) -> Iterator[Row]:
 def _training(inputs: Inputs, task: str, n_photos: int) -> list[str]:
     places = [f"data={inputs.table(n_photos)}", f"output={inputs.scratch / task}", "overwrite=true"]
     n_words = inputs.size(TASKS[task].n_words, 200)
-    return ["train", f"task={task}", f"codebook.n_words={n_words}", *places]
+    encoder = ["encoder=fisher"] * (task == "classify")
+    return ["train", f"task={task}", *encoder, f"codebook.n_words={n_words}", *places]
 
 
 def _uses(inputs: Inputs, task: str, model_name: str) -> Iterator[Row]:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from codebooklearn.codebooks.graph import GraphCodebook as GraphCodebook
     from codebooklearn.codebooks.kmeans import KMeansCodebook as KMeansCodebook
     from codebooklearn.codebooks.mean_shift import MeanShift as MeanShift
+    from codebooklearn.codebooks.mixture import GaussianMixtureCodebook as GaussianMixtureCodebook
     from codebooklearn.codebooks.tree import VocabularyTree as VocabularyTree
     from codebooklearn.core.distributed import together as together
     from codebooklearn.core.errors import InputError as InputError
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from codebooklearn.data.images import read_image as read_image
     from codebooklearn.encoders.bag_of_words import BagOfWords as BagOfWords
     from codebooklearn.encoders.base import Encoder as Encoder
+    from codebooklearn.encoders.fisher import FisherVectors as FisherVectors
+    from codebooklearn.encoders.vlad import VLAD as VLAD
     from codebooklearn.features.dense import DenseSIFT as DenseSIFT
     from codebooklearn.features.extractor import Extractor as Extractor
     from codebooklearn.features.keypoints import KeypointSIFT as KeypointSIFT
@@ -61,6 +64,7 @@ _MODULES = {
     "GraphCodebook": "codebooks.graph",
     "KMeansCodebook": "codebooks.kmeans",
     "MeanShift": "codebooks.mean_shift",
+    "GaussianMixtureCodebook": "codebooks.mixture",
     "VocabularyTree": "codebooks.tree",
     "together": "core.distributed",
     "InputError": "core.errors",
@@ -70,6 +74,8 @@ _MODULES = {
     "read_image": "data.images",
     "BagOfWords": "encoders.bag_of_words",
     "Encoder": "encoders.base",
+    "FisherVectors": "encoders.fisher",
+    "VLAD": "encoders.vlad",
     "DenseSIFT": "features.dense",
     "Extractor": "features.extractor",
     "KeypointSIFT": "features.keypoints",

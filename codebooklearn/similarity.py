@@ -5,15 +5,19 @@ the columns, and so over the words, which is why one QP can weigh the words of a
 """
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from codebooklearn.core.checks import check_choice
-from codebooklearn.core.memory import in_chunks, map_chunks
+from codebooklearn.core.dense import BLOCK, DenseRows, Rows
+from codebooklearn.core.memory import chunk_budget, in_chunks
 from codebooklearn.core.sparse import SparseRows
 from codebooklearn.kernels.intersection import intersection
 from codebooklearn.kernels.triplets import triplets
+
+_FEWEST_ROWS_HALVED = 600
 
 
 class Similarity(ABC):
@@ -25,13 +29,13 @@ class Similarity(ABC):
         """Each column's term of the sum."""
 
     @abstractmethod
-    def _all_pairs(self, left: SparseRows, right: SparseRows) -> Tensor: ...
+    def _all_pairs(self, left: Any, right: Any) -> Tensor: ...
 
     @abstractmethod
-    def triplet_vectors(self, vectors: SparseRows, indices: Tensor, n_words: int) -> SparseRows:
+    def triplet_vectors(self, vectors: Any, indices: Tensor, n_words: int) -> SparseRows:
         """For each (i, j, k), the similarity of i to j less that of i to k, word by word."""
 
-    def matrix(self, vectors: SparseRows, references: SparseRows, device: torch.device) -> Tensor:
+    def matrix(self, vectors: Rows, references: Rows, device: torch.device) -> Tensor:
         """The similarity of all pairs, on `device`. References that are elsewhere go in chunks."""
         left = vectors.to(device)
         if references is vectors or references.device == device:
@@ -43,12 +47,12 @@ class Similarity(ABC):
         """The similarity of each dense row of `left` to the same row of `right`, word by word."""
         return self.terms(left, right).view(len(left), -1, n_words).sum(1)
 
-    def to_itself(self, vectors: SparseRows) -> Tensor:
-        return vectors.with_values(vectors.values**self.degree).row_sums()
-
-    def mean_to_itself(self, vectors: SparseRows) -> float:
-        values = vectors.values
-        return float(values.sum() if self.degree == 1 else values @ values) / len(vectors)
+    def to_itself(self, vectors: Rows) -> Tensor:
+        """The similarity of each row to itself."""
+        if isinstance(vectors, SparseRows):
+            return vectors.with_values(vectors.values**self.degree).row_sums()
+        parts = vectors.map_chunks(lambda part: part.dense().norm(dim=1).square(), vectors.device)
+        return torch.cat(list(parts))
 
     def column_scales(self, weights: Tensor) -> Tensor:
         """What to scale a word's columns by, so that its terms are multiplied by its weight."""
@@ -78,7 +82,9 @@ class DotProduct(Similarity):
     def terms(self, left: Tensor, right: Tensor) -> Tensor:
         return left * right
 
-    def _all_pairs(self, left: SparseRows, right: SparseRows) -> Tensor:
+    def _all_pairs(self, left: Rows, right: Rows) -> Tensor:
+        if isinstance(left, DenseRows) and isinstance(right, DenseRows):
+            return _gram(left) if left is right else _products(left, right)
         row_bytes = 32 * left.n_columns
 
         def against(others: slice) -> Tensor:
@@ -89,15 +95,53 @@ class DotProduct(Similarity):
 
         return in_chunks(against, len(right), row_bytes, left.device).T.contiguous()
 
-    def triplet_vectors(self, vectors: SparseRows, indices: Tensor, n_words: int) -> SparseRows:
-        dense = vectors.dense()
+    def triplet_vectors(self, vectors: Rows, indices: Tensor, n_words: int) -> SparseRows:
+        matrix = (
+            vectors.values
+            if isinstance(vectors, DenseRows) and vectors.scales is None
+            else vectors.dense()
+        )
+        n_rows, (anchors, near, far) = len(matrix), indices.T
+        # A matrix product is about a hundred times as quick for each pair as fetching two rows.
+        if n_rows**2 > 200 * len(indices):
 
-        def of(rows: slice) -> SparseRows:
-            anchors, near, far = (dense[column] for column in indices[rows].T)
-            return SparseRows.from_dense(self.by_word(anchors, near.sub_(far), n_words))
+            def of_triplets(rows: slice) -> Tensor:
+                own, first, second = (matrix[column].float() for column in indices[rows].T)
+                return self.by_word(own, first.sub_(second), n_words)
 
-        parts = map_chunks(of, len(indices), 16 * vectors.n_columns, vectors.device)
-        return SparseRows.stack(list(parts))
+            deltas = in_chunks(of_triplets, len(indices), 16 * matrix.shape[1], matrix.device)
+            return SparseRows.from_dense(deltas)
+
+        def of_words(words: slice) -> Tensor:
+            blocks = (
+                matrix.view(n_rows, -1, n_words)[:, :, words].permute(2, 0, 1).contiguous().float()
+            )
+            grams = (blocks @ blocks.mT).flatten(1)
+            return grams[:, anchors * n_rows + near] - grams[:, anchors * n_rows + far]
+
+        word_bytes = 8 * n_rows * (n_rows + matrix.shape[1] // n_words) + 16 * len(indices)
+        return SparseRows.from_dense(
+            in_chunks(of_words, n_words, word_bytes, matrix.device).T.contiguous()
+        )
+
+
+def _products(left: DenseRows, right: DenseRows) -> Tensor:
+    """Sum over slabs of columns, so that only a slab is ever unpacked to float32."""
+    products = torch.zeros(len(left), len(right), device=left.device)
+    n_fitting = chunk_budget(left.device) // (64 * max(len(left) + len(right), 1))
+    step = max(n_fitting // BLOCK, 8) * BLOCK
+    for start in range(0, left.n_columns, step):
+        products.addmm_(left.dense(start, start + step), right.dense(start, start + step).T)
+    return products
+
+
+def _gram(rows: DenseRows) -> Tensor:
+    """The products of the rows with each other. Those below the diagonal blocks are copied."""
+    if len(rows) < _FEWEST_ROWS_HALVED:
+        return _products(rows, rows)
+    top, bottom = rows[: len(rows) // 2], rows[len(rows) // 2 :]
+    corner = _products(top, bottom)
+    return torch.cat([torch.cat([_gram(top), corner], 1), torch.cat([corner.T, _gram(bottom)], 1)])
 
 
 _SIMILARITIES = {"intersection": Intersection(), "dot": DotProduct()}

@@ -17,7 +17,9 @@ from codebooklearn.kernels.intersection import intersection
 from codebooklearn.kernels.keypoints import keypoints
 from codebooklearn.kernels.local_shift import BLOCK, local_shift
 from codebooklearn.kernels.matvec import matvec
+from codebooklearn.kernels.mixture_moments import mixture_moments
 from codebooklearn.kernels.nearest import Vectors, nearest
+from codebooklearn.kernels.project import project
 from codebooklearn.kernels.score_postings import score_postings
 from codebooklearn.kernels.shift import shift
 from codebooklearn.kernels.sift import sift
@@ -89,6 +91,20 @@ class Problem:
         weights, radius = self._tensor(self.rng.random((5, BLOCK))), (n_dims + 0.5) ** 0.5
         # Some sums cancel to nearly zero, where no relative tolerance could be met.
         return [1 + local_shift(modes, points, weights, self._sparse(3, 5), radius, 0.01)]
+
+    def mixture_moments(self) -> list[Tensor]:
+        n_dims, lengths = 1 + self.n_dims % 40, [self.n, 0, 1, 7]
+        points = self._tensor(self.rng.random((sum(lengths), n_dims)))
+        coefficients = self._tensor(self.rng.normal(size=(2 * n_dims + 1, self.m)))
+        offsets = self._tensor(np.cumsum([0, *lengths]), torch.int64)
+        return [1 + mixture_moments(points, offsets, coefficients)]  # many sums are nearly zero
+
+    def project(self) -> list[Tensor]:
+        centre, axes, appended = (
+            self._tensor(self.rng.random(shape))
+            for shape in (self.n_dims, (self.n_dims, self.m), (self.n, 3))
+        )
+        return [project(self._bytes(self.n), centre, axes, appended)]
 
     def weighted_sums(self) -> list[Tensor]:
         return [weighted_sums(self._sparse(self.n, self.m), self._bytes(self.m))]

@@ -10,7 +10,7 @@ import codebooklearn as cl
 from codebooklearn import similarity
 from codebooklearn.core.sampling import landmarks
 from codebooklearn.matching import index, segment_list
-from codebooklearn.models import selection
+from codebooklearn.models import validation
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -84,21 +84,14 @@ def test_past_the_landmarks_no_full_similarity_matrix_is_formed(histograms, monk
 
 
 def test_validation_uses_a_bounded_sample_with_every_class(histograms, monkeypatch):
-    monkeypatch.setattr(selection, "USUAL_LANDMARKS", 20)
-    monkeypatch.setattr(selection, "_ENOUGH_HELD_OUT", 10)
-    sizes, fit = [], cl.IntersectionRidge.fit_targets
-    monkeypatch.setattr(
-        cl.IntersectionRidge,
-        "fit_targets",
-        lambda rule, X, *rest: sizes.append(len(X)) or fit(rule, X, *rest),
-    )
+    monkeypatch.setattr(validation, "USUAL_LANDMARKS", 20)
     H, labels = histograms
     labels[7] = 3
     bags = cl.Bags.from_arrays([np.repeat(np.eye(30), (100 * row).astype(int), 0) for row in H])
     model = cl.ImageClassifier(codebook=cl.KMeansCodebook(30), levels=0, classifier="ridge")
     model.fit(bags, labels)
-    assert sizes == [13] * 3 + [14] * 3 + [60]
-    assert model.held_out_scores_.shape == (13, 4)
+    assert model.class_sizes_.tolist() == [20, 19, 20, 1]
+    assert model.held_out_scores_.shape == (19, 4)
 
 
 def test_landmarks_keep_rare_classes_and_the_proportions_of_the_rest(rng):

@@ -66,7 +66,11 @@ class Bags:
 
     @classmethod
     def from_arrays(
-        cls, arrays: Sequence[Array], positions: Array | None = None, sizes: Array | None = None
+        cls,
+        arrays: Sequence[Array],
+        positions: Array | None = None,
+        sizes: Array | None = None,
+        global_descriptors: Array | None = None,
     ) -> Self:
         """Build bags from descriptors that you computed yourself.
 
@@ -82,20 +86,24 @@ class Bags:
             and in radians or degrees. All photos must use the same form.
         sizes : array-like of shape (n_images, 2), default=None
             The (height, width) of each photo.
+        global_descriptors : array-like of shape (n_images, n_global_dims), default=None
+            A descriptor of each photo as a whole, which `VLAD` and `FisherVectors` append.
 
         Returns
         -------
         Bags
             The bags. They give tensors if any of `arrays` is a tensor.
         """
-        if positions is not None:
-            check_one_each("position arrays", positions, len(arrays))
-        if sizes is not None:
-            check_one_each("sizes", sizes, len(arrays))
+        extras = {
+            "position arrays": positions,
+            "sizes": sizes,
+            "global descriptors": global_descriptors,
+        }
+        for name, given in extras.items():
+            if given is not None:
+                check_one_each(name, given, len(arrays))
         bags = [
-            bag_from(
-                array, *(None if given is None else given[photo] for given in (positions, sizes))
-            )
+            bag_from(array, *(None if given is None else given[photo] for given in extras.values()))
             for photo, array in enumerate(arrays)
         ]
         if len({bag.frames.shape[1] for bag in bags if len(bag)}) > 1:
@@ -161,6 +169,17 @@ class Bags:
         return next((bag.frames.shape[1] for bag in self._as_held() if len(bag)), None)
 
     @property
+    def n_global_dims(self) -> int:
+        """The number of dimensions of a photo's global descriptor, or 0 if there is none."""
+        whole = next((_read(bag).global_descriptor for bag in self._bags if len(bag)), None)
+        return 0 if whole is None else len(whole)
+
+    @property
+    def is_blank(self) -> np.ndarray[Any, Any]:
+        """Whether each photo shows nothing: it is flat, is pure noise, or has no descriptors."""
+        return np.array([bag.is_blank or not len(bag) for bag in self._bags], dtype=bool)
+
+    @property
     def sizes(self) -> list[tuple[int, int]]:
         """The (height, width) of each photo, with (0, 0) where it is unknown."""
         return [bag.size for bag in self._bags]
@@ -183,7 +202,9 @@ class Bags:
         """The (x, y) of every row of `descriptors`."""
         return self._joined([bag.positions for bag in self._as_held()])
 
-    def map_chunks(self, work: Callable[[Chunk], Result], device: torch.device) -> Iterator[Result]:
+    def map_chunks(
+        self, work: Callable[[Chunk], Result], device: torch.device, photo_bytes: int = 0
+    ) -> Iterator[Result]:
         """Apply a function to the photos, as many at a time as the memory budget allows.
 
         A photo is never split between chunks. Under `together`, the processes divide the chunks
@@ -195,6 +216,8 @@ class Bags:
             A function that takes a `Chunk`.
         device : torch.device
             The device on which the chunks are put.
+        photo_bytes : int, default=0
+            The memory that `work` needs for each photo, however few descriptors it has.
 
         Returns
         -------
@@ -211,7 +234,7 @@ class Bags:
                 map_chunks(lambda photos: work(bags[photos].whole(device)), len(bags), 0, device)
             )
 
-        spans = on_rank_zero(lambda: self._spans(device, n_processes))
+        spans = on_rank_zero(lambda: self._spans(device, n_processes, photo_bytes))
         return chain.from_iterable(map_processes(results_of, spans))
 
     def sample(self, n: int, rng: np.random.Generator) -> Self:
@@ -264,20 +287,23 @@ class Bags:
             frames,
             torch.repeat_interleave(to_device(counts, device), output_size=int(counts.sum())),
             to_device(self.sizes, device, torch.int64).view(-1, 2),
+            _global_descriptors(bags, device),
         )
 
     def _as_held(self) -> Iterator[Bag]:
         return map(_read, self._bags)
 
-    def _spans(self, device: torch.device, n_processes: int = 1) -> list[slice]:
-        fitting = chunk_budget(device) // (4 * self.n_dims + _SCRATCH_PER_DESCRIPTOR)
-        most = min(fitting, self.counts.sum() / n_processes)
+    def _spans(
+        self, device: torch.device, n_processes: int = 1, photo_bytes: int = 0
+    ) -> list[slice]:
+        costs = self.counts * (4 * self.n_dims + _SCRATCH_PER_DESCRIPTOR) + photo_bytes
+        most = min(chunk_budget(device), costs.sum() / n_processes)
         starts, held = [0], 0
-        for photo, bag in enumerate(self._bags):
-            if held and held + len(bag) > most:
+        for photo, cost in enumerate(costs.tolist()):
+            if held and held + cost > most:
                 starts.append(photo)
                 held = 0
-            held += len(bag)
+            held += cost
         return [slice(*ends) for ends in pairwise([*starts, len(self)])]
 
     def _joined(self, parts: list[Tensor]) -> Array:
@@ -314,6 +340,16 @@ def to_host(bags: Sequence[Bag]) -> list[Bag]:
         replace(bag, descriptors=own, frames=bag.frames.cpu())
         for bag, own in zip(bags, descriptors, strict=True)
     ]
+
+
+def _global_descriptors(bags: list[Bag], device: torch.device) -> Tensor | None:
+    given = [bag.global_descriptor for bag in bags]
+    if not (lengths := {len(whole) for whole in given if whole is not None}):
+        return None
+    if len(lengths) > 1:
+        raise InputError(f"global descriptors have lengths {sorted(lengths)}: give all the same")
+    zeros = torch.zeros(lengths.pop(), device=CPU)
+    return to_device(torch.stack([zeros if whole is None else whole for whole in given]), device)
 
 
 def _read(bag: Bag | StoredBag) -> Bag:

@@ -35,6 +35,10 @@ class Bag:
         The (height, width) of the photo, or (0, 0) if it is unknown.
     problem : str, default=None
         For a photo that was skipped, the reason why it could not be read. Its bag is empty.
+    global_descriptor : Tensor of shape (n_global_dims,), default=None
+        A descriptor of the whole photo, such as a network's class token. It is on the CPU.
+    is_blank : bool, default=False
+        Whether the photo is one flat colour or pure noise, and so shows nothing.
 
     Examples
     --------
@@ -51,6 +55,8 @@ class Bag:
     frames: Tensor
     size: tuple[int, int]
     problem: str | None = None
+    global_descriptor: Tensor | None = None
+    is_blank: bool = False
 
     def __len__(self) -> int:
         return len(self.descriptors)
@@ -115,6 +121,7 @@ class StoredBag:
     length: int
     n_dims: int
     size: tuple[int, int]
+    is_blank: bool
     folder: object = field(repr=False)  # a scratch folder lasts while something refers to it
     problem: None = None
 
@@ -123,7 +130,8 @@ class StoredBag:
 
     def read(self) -> Bag:
         tensors = safetensors.torch.load_file(self.path)
-        return Bag(tensors["descriptors"], tensors["frames"], self.size)
+        whole = tensors.get("global_descriptor")
+        return Bag(tensors["descriptors"], tensors["frames"], self.size, None, whole, self.is_blank)
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,6 +151,8 @@ class Chunk:
         The index of each descriptor's photo, counted from the first photo of the chunk.
     sizes : Tensor of shape (n_images, 2)
         The (height, width) of each photo.
+    global_descriptors : Tensor of shape (n_images, n_global_dims), default=None
+        Each photo's descriptor of itself as a whole, or zeros for a photo that has none.
 
     Examples
     --------
@@ -158,6 +168,7 @@ class Chunk:
     frames: Tensor
     image_index: Tensor  # each descriptor's photo, counted from the chunk's first
     sizes: Tensor
+    global_descriptors: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -172,7 +183,11 @@ class Chunk:
         """
         counts = torch.bincount(self.image_index.cpu(), minlength=len(self)).tolist()
         parts = (self.descriptors.cpu().split(counts), self.frames.cpu().split(counts))
-        return list(map(Bag, *parts, map(tuple, self.sizes.tolist())))
+        bags = list(map(Bag, *parts, map(tuple, self.sizes.tolist())))
+        if self.global_descriptors is None:
+            return bags
+        pairs = zip(bags, self.global_descriptors.cpu(), strict=True)
+        return [replace(bag, global_descriptor=whole) for bag, whole in pairs]
 
 
 def check_positions(frames: Tensor, purpose: str, sizes: Tensor | None = None) -> None:
@@ -184,7 +199,12 @@ def check_positions(frames: Tensor, purpose: str, sizes: Tensor | None = None) -
 
 
 def bag_from(
-    array: Array, positions: Array | None, size: Array | None, *, check_values: bool = True
+    array: Array,
+    positions: Array | None,
+    size: Array | None,
+    global_descriptor: Array | None = None,
+    *,
+    check_values: bool = True,
 ) -> Bag:
     """Check a user's descriptors, positions and photo size, and build a bag from them."""
     if np.shape(array) == (0,) or array is None:  # how lists and OpenCV say "no features"
@@ -198,8 +218,11 @@ def bag_from(
                 f"got positions of shape {tuple(frames.shape)} for {len(descriptors)} descriptors: "
                 "give each a row of (x, y) or (x, y, size, angle)"
             )
-    if size is None:
-        return Bag(descriptors, frames, (0, 0))
-    if np.shape(size) != (2,) or not min(size) > 0:
+    if size is not None and (np.shape(size) != (2,) or not min(size) > 0):
         raise InputError(f"a size is a positive (height, width), not {size!r}")
-    return Bag(descriptors, frames, (int(size[0]), int(size[1])))
+    height, width = (0, 0) if size is None else map(int, size)
+    if global_descriptor is not None:
+        global_descriptor = (
+            as_tensor(global_descriptor, "a global descriptor", CPU).float().flatten()
+        )
+    return Bag(descriptors, frames, (height, width), global_descriptor=global_descriptor)

@@ -41,6 +41,7 @@ def launch_composed(
     typed_keys = [word.partition("=")[0] for word in overrides]
     chosen = [f"{group}={name}" for group, name in file.choices.items() if group not in typed_keys]
     overrides = _set_saved_codebook_aside([*chosen, *overrides], texts)
+    overrides = _with_implied_codebook(command, overrides, [*typed_keys, *file.keys()])
 
     name, is_sweep = _register(command, overrides), bool(flags - {"--cfg"})
     with _explaining_errors():
@@ -72,6 +73,19 @@ def _set_saved_codebook_aside(overrides: list[str], texts: Settings) -> list[str
             texts[key] = value
             return [other for other in overrides if other != word]
     return overrides
+
+
+def _with_implied_codebook(command: Command, overrides: list[str], keys: list[str]) -> list[str]:
+    """An option such as `codebook.n_words` chooses a classifier's codebook, which is else open."""
+    typed = dict(word.split("=", 1) for word in overrides)
+    is_open = typed.get("task", "classify") == "classify" and "codebook" not in typed
+    if (
+        command.__name__ != "train"
+        or not is_open
+        or not any(key.startswith("codebook.") for key in keys)
+    ):
+        return overrides
+    return [f"codebook={'mixture' if typed.get('encoder') == 'fisher' else 'kmeans'}", *overrides]
 
 
 def _register(command: Command, overrides: list[str]) -> str:

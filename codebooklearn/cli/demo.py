@@ -10,7 +10,6 @@ from codebooklearn.cli.options import Text
 from codebooklearn.cli.runs import Run
 from codebooklearn.cli.terminal import note, watching
 from codebooklearn.cli.train import fit
-from codebooklearn.codebooks.kmeans import KMeansCodebook
 from codebooklearn.core.devices import resolve_device
 from codebooklearn.core.distributed import on_rank_zero
 from codebooklearn.data.demo import compose_scenes
@@ -34,10 +33,10 @@ def demo(*, output: Text = Text("demo"), overwrite: bool = False, device: str = 
     on_rank_zero(lambda: _write_scenes(run))
     data, test = (str(run.folder / name) for name in ("train.csv", "test.csv"))
     with watching() as seconds:
-        model = ImageClassifier(codebook=KMeansCodebook(300), device=device)
+        model = ImageClassifier(device=device)
         _, results, draw = fit(model, data, test)
         on_rank_zero(lambda: save(model, run.folder / "model"))
-    settings = {"data": data, "test": test, "device": device, "codebook": {"n_words": 300}}
+    settings = {"data": data, "test": test, "device": device}
     run.finish(everything := metrics | results | {"seconds": seconds}, settings)
     run.report(
         "codebooklearn demo",

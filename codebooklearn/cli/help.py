@@ -50,7 +50,25 @@ These keys choose the task and its stages:""",
     "predict": Command(
         "predict",
         "label photos, as CSV on standard output",
-        f"usage: codebooklearn predict model=PATH data=PATH\n\n{_MODEL}\n{_PHOTOS}\n{_DEVICE}",
+        f"""usage: codebooklearn predict model=PATH data=PATH [top=1]
+
+{_MODEL}
+{_PHOTOS}
+  top=1               how many of the likeliest labels to give, each with its probability
+  known_share=0.9     the share of photos of known classes that should pass as known
+{_DEVICE}""",
+    ),
+    "evaluate": Command(
+        "evaluate",
+        "score a classifier on labelled photos",
+        f"""usage: codebooklearn evaluate model=PATH data=PATH [output=evaluation]
+
+{_MODEL}
+  data=PATH           a folder with a folder for each class, or a table of paths and labels
+  output=PATH         gets metrics.json, confusion.csv and report.html
+  overwrite=false     replace another run there; an earlier evaluation is always replaced
+  report=true         write report.html
+{_DEVICE}""",
     ),
     "search": Command(
         "search",
@@ -66,9 +84,14 @@ These keys choose the task and its stages:""",
 {_DEVICE}""",
     ),
     "add": Command(
-        "search",
-        "add photos to a search index",
-        f"usage: codebooklearn add model=PATH data=PATH\n\n{_MODEL}\n{_PHOTOS}\n{_DEVICE}",
+        "add",
+        "add photos to a search index, or examples and classes to a classifier",
+        f"""usage: codebooklearn add model=PATH data=PATH
+
+{_MODEL}
+{_PHOTOS};
+                      for a classifier, class folders or a table with labels
+{_DEVICE}""",
     ),
     "remove": Command(
         "search",

@@ -39,7 +39,7 @@ def reproduce(
 ) -> None:
     if "experiment" not in node:
         raise InputError(f"reproduce needs experiment=NAME: choose from {', '.join(EXPERIMENTS)}")
-    run, options = Run(output, overwrite, cache), dict(node["experiment"])
+    run, options = Run(output, overwrite, cache, has_model=False), dict(node["experiment"])
     name = options.pop("kind")
     for key, default in keyword_defaults(_protocol(name)).items():
         if type(default) is int:

@@ -16,7 +16,7 @@ from codebooklearn.features.store import clear_store
 from codebooklearn.report.page import Section, render
 from codebooklearn.storage.folders import delete_model
 
-METRICS, CONFIG = "metrics.json", "config.yaml"
+METRICS, CONFIG, CONFUSION = "metrics.json", "config.yaml", "confusion.csv"
 SWEEP_TABLE, SWEEP_RECORD = "sweep.csv", "sweep.json"
 
 _MODEL = "model/model.json"
@@ -25,8 +25,10 @@ _MODEL = "model/model.json"
 class Run:
     """Results are written at the end, so a folder without them holds an interrupted run."""
 
-    def __init__(self, output: str, overwrite: bool, cache: str | None = None) -> None:
-        self.folder = Path(output).expanduser()
+    def __init__(
+        self, output: str, overwrite: bool, cache: str | None = None, has_model: bool = True
+    ) -> None:
+        self.folder, self._has_model = Path(output).expanduser(), has_model
         check_output(self.folder, overwrite)
         self._scratch = self.folder / SCRATCH
         self.cache = Path(cache).expanduser() if cache else self._scratch
@@ -39,21 +41,23 @@ class Run:
         """Write the results, and delete what an earlier run left that they do not replace."""
         settings = settings | ({"cache": str(self.cache)} if self._keeps_cache else {})
         # With full paths, `config=` repeats the run from any folder.
-        paths = ("data", "test", "codebook", "cache")
+        paths = ("data", "test", "codebook", "cache", "model")
         full = {
             key: str(absolute(settings[key])) for key in paths if isinstance(settings.get(key), str)
         }
-        on_rank_zero(lambda: self._clear(has_model="experiment" not in metrics))
+        on_rank_zero(self._clear)
         self.write(CONFIG, as_yaml(settings | full))
         self.write(METRICS, metrics_text(metrics))
 
     def report(self, title: str, draw: Callable[[], list[Section]]) -> None:
         on_rank_zero(lambda: self.write(REPORT, render(title, draw())))
 
-    def _clear(self, has_model: bool) -> None:
+    def _clear(self) -> None:
         delete_report(self.folder)
         delete_sweep(self.folder)
-        if not has_model and (self.folder / _MODEL).exists():
+        if "classes_scored" in (read_metrics(self.folder) or {}):
+            (self.folder / CONFUSION).unlink(missing_ok=True)
+        if not self._has_model and (self.folder / _MODEL).exists():
             delete_model(self.folder / "model")
         if not (self._keeps_cache and self.cache.resolve() == self._scratch.resolve()):
             clear_store(self._scratch)

@@ -12,9 +12,8 @@ from codebooklearn.data.class_folders import split_folders, subfolders
 from codebooklearn.data.datasets import read_labelled
 from codebooklearn.data.folders import PathLike, existing_path
 from codebooklearn.data.labels import as_known
-from codebooklearn.matching.classifiers import IntersectionClassifier
 from codebooklearn.models.classifier import ImageClassifier
-from codebooklearn.report.tasks import Judged, judge, recalls
+from codebooklearn.report.classification import Judged, judge, recalls
 
 Labelled = tuple[list[Path], list[str]]
 
@@ -45,19 +44,16 @@ def score_test_set(
 ) -> tuple[list[Judged], dict[str, Any]]:
     """Classify the photos, print the accuracy and its caveats, and return those as metrics."""
     labels = as_known(typed, classes := model.classes_.tolist())
-    answers, vectors = model._classify(photos)
+    answers = model.classify(photos)
     note_skipped(answers.problems)
-    judged = judge(photos, labels, answers.scores, model.classes_)
-    is_copy = np.zeros(len(photos), bool)
-    if isinstance(model.classifier_, IntersectionClassifier):
-        is_copy = model.classifier_._are_references(vectors)
-    copies = {photo for photo, has_copy in zip(photos, is_copy, strict=True) if has_copy}
+    judged = judge(photos, labels, answers.scores, model.classes_, answers.labels)
+    copies = {photo for photo, is_copy in zip(photos, answers.is_copy, strict=True) if is_copy}
 
     problems = []
     if unknown := Counter(label for label in labels if label not in classes):
         problems.append(
             f"{unknown.total():,} test photos are of classes that training lacks, and count as "
-            f"wrong: {', '.join(map(repr, sorted(unknown)))}"
+            f"wrong: {', '.join(map(repr, sorted(unknown, key=str)))}"
         )
     if copies:
         others = [row for row in judged if row.photo not in copies]
@@ -69,6 +65,9 @@ def score_test_set(
     results = {
         "accuracy": sum(row.label == row.guess for row in judged) / max(len(judged), 1),
         "balanced_accuracy": _balanced_accuracy(judged),
+        "known_share": float(
+            np.delete(answers.is_known, list(answers.problems)).sum() / max(len(judged), 1)
+        ),
         "n_copies": len(copies),
         "problems": problems,
         "skipped": list(answers.problems.values()),

@@ -1,4 +1,4 @@
-"""`search`, `add` and `remove`. A photo's id is its absolute path."""
+"""`search` and `remove`. A photo's id is its absolute path."""
 
 import json
 import sys
@@ -12,7 +12,7 @@ from codebooklearn.core.checks import check_choice
 from codebooklearn.core.distributed import on_rank_zero
 from codebooklearn.core.errors import UnreadableImageError
 from codebooklearn.core.files import write_text
-from codebooklearn.core.outputs import REPORT, has_mark
+from codebooklearn.core.outputs import REPORT, has_mark, run_folder
 from codebooklearn.data.datasets import read_photos
 from codebooklearn.data.folders import absolute
 from codebooklearn.data.tables import write_table
@@ -57,21 +57,8 @@ def search(
         print_table(header, rows)
 
 
-def add(*, model: Text, data: Text, device: str = "auto") -> None:
-    photos = list(dict.fromkeys(map(absolute, read_photos(data))))
-    with watching(quiet=True), editing(model, device) as loaded:
-        collection = expecting(ImageSearch, loaded, model)
-        asked, collection.skip_unreadable = collection.skip_unreadable, True
-        collection.add(photos).skip_unreadable = asked
-    note_skipped(collection.skipped_)
-    print(
-        f"added {len(photos) - len(collection.skipped_):,}; the index holds "
-        f"{collection.index_.n_photos:,}"
-    )
-
-
 def remove(*, model: Text, data: Text) -> None:
-    run = _run_folder(Path(model).expanduser())
+    run = run_folder(model)
     had_report = has_mark(run / REPORT, at_end=True)
     with editing(model, "cpu") as loaded:
         collection = expecting(ImageSearch, loaded, model)
@@ -83,10 +70,6 @@ def remove(*, model: Text, data: Text) -> None:
     if had_report:  # saving has deleted it
         on_rank_zero(lambda: _draw_report(run, collection.set_params(cache=None)))
     print(f"removed {len(ids):,}; the index holds {collection.index_.n_photos:,}")
-
-
-def _run_folder(model: Path) -> Path:
-    return model.parent if model.name == "model" and not (model / "model").is_dir() else model
 
 
 def _settings_of(run: Path) -> dict[str, Any]:

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from codebooklearn.cli.options import Settings, Text
 from codebooklearn.cli.runs import Run
 from codebooklearn.cli.schemas import build_model, store_schemas
@@ -17,12 +19,15 @@ from codebooklearn.core.progress import stage
 from codebooklearn.core.registry import registrations_in
 from codebooklearn.data.datasets import read_labelled, read_optionally_tagged, read_tagged
 from codebooklearn.data.folders import absolute
+from codebooklearn.features.neural import NetworkFeatures
 from codebooklearn.models.classifier import ImageClassifier
 from codebooklearn.models.localizer import TagLocalizer
 from codebooklearn.models.search import ImageSearch
-from codebooklearn.report import tasks
+from codebooklearn.report import classification, tasks
 from codebooklearn.report.page import Section
 from codebooklearn.storage.folders import save
+
+_FEW_PHOTOS, _GOOD, _NEARLY_PERFECT = 50, 0.97, 0.995
 
 Metrics = dict[str, Any]
 Trained = tuple[list[Path], Metrics, Callable[[], list[Section]]]
@@ -100,22 +105,47 @@ def _fit_classifier(model: ImageClassifier, data: str, test: str | None) -> Trai
         "validation": model.validation_,
     }
     held_out = [photos[row] for row in model.held_out_], [labels[row] for row in model.held_out_]
-    judged = tasks.judge(*held_out, model.held_out_scores_, model.classes_)
+    judged = classification.judge(*held_out, model.held_out_scores_, model.classes_)
     _print_training(model, judged)
+    suspects = classification.suspects_among(judged, model)
+    metrics["suspects"] = [
+        {"path": str(row.photo), "label": row.label, "looks_like": row.guess} for row in suspects
+    ]
+    if suspects:
+        note(f"{len(suspects):,} training photos look mislabelled: metrics.json lists them")
+    _suggest_features(model, judged)
     if tested:
         judged, results = score_test_set(model, *tested)
         metrics |= {f"test_{name}": value for name, value in results.items()}
-    return photos, metrics, lambda: tasks.classification(model, photos, labels, judged, metrics)
+    return (
+        photos,
+        metrics,
+        lambda: classification.of_training(model, photos, labels, judged, suspects, metrics),
+    )
 
 
-def _print_training(model: ImageClassifier, judged: list[tasks.Judged]) -> None:
-    print_table(*tasks.class_table(model, judged))
+def _print_training(model: ImageClassifier, judged: list[classification.Judged]) -> None:
+    print_table(*classification.class_table(model, judged))
     if rows := [
         [row["weights"], row["classifier"], f"{row['accuracy']:.1%}", "kept" * row["chosen"]]
         for row in model.validation_
     ]:
         print()
         print_table(["weights", "classifier", "held-out accuracy (mean of classes)", ""], rows)
+
+
+def _suggest_features(model: ImageClassifier, judged: list[classification.Judged]) -> None:
+    """Say when the other kind of features is worth trying, since no choice matters more."""
+    recalls = list(classification.recalls(judged).values())
+    accuracy, has_few = np.mean(recalls or [0]), np.median(model.class_sizes_) < _FEW_PHOTOS
+    if isinstance(model.features_, NetworkFeatures):
+        if accuracy >= _NEARLY_PERFECT and not has_few:
+            note("tip: features=dense may do as well on these photos, far sooner and offline")
+    elif accuracy < _GOOD:
+        note(
+            "tip: try features=dinov2, a pretrained network, which is usually far more accurate"
+            + ", above all with as few photos a class as these" * bool(has_few)
+        )
 
 
 def _fit_search(model: ImageSearch, data: str) -> Trained:

@@ -167,12 +167,7 @@ class Codebook(Estimator):
                 self.transform_.transform(points), min(n_words, len(points)), rng
             )
         self.n_features_in_ = points.shape[1]
-        if len(points) < n_words:
-            warnings.warn(
-                f"{len(points)} descriptors gave {self.n_words_} of the {n_words} words asked for: "
-                "add photos or lower n_words",
-                stacklevel=2,
-            )
+        self._warn_if_short(len(points), n_words)
         return self
 
     def set_words(self, words: Array) -> Self:
@@ -301,6 +296,14 @@ class Codebook(Estimator):
         """
         words = self.assign(descriptors, min(k, self.n_words_))
         return torch.where(words >= 0, words, words[:, :1])
+
+    def _warn_if_short(self, n_descriptors: int, n_words: int) -> None:
+        if n_descriptors < n_words:
+            warnings.warn(
+                f"{n_descriptors} descriptors gave {self.n_words_} of the {n_words} words asked "
+                "for: add photos or lower n_words",
+                stacklevel=3,
+            )
 
     def _n_paths(self, vocabulary: Vocabulary) -> int:
         if self.paths is None:  # each layer is another chance to lose the nearest word

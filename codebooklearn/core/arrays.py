@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from codebooklearn.core.dense import DenseRows, Rows
 from codebooklearn.core.errors import InputError
 from codebooklearn.core.sparse import SparseRows
 from codebooklearn.core.transfers import numbers_of, to_device
@@ -102,8 +103,20 @@ def as_histograms(
     return histograms.with_values(histograms.values.to(dtype))
 
 
-def as_classes(labels: Array, n_rows: int) -> tuple[NDArray[Any], NDArray[np.int64]]:
-    """The sorted distinct labels, at least two, and each row's number among them."""
+def as_vectors(array: Array, similarity: str, min_rows: int = 0) -> Rows:
+    """Encoded photos. For the dot product they may have any sign, and dense ones stay dense."""
+    if isinstance(array, DenseRows):
+        return array if similarity == "dot" else as_histograms(array.dense())
+    is_sparse = isinstance(array, SparseRows) or scipy.sparse.issparse(array)
+    if similarity != "dot" or is_sparse or getattr(array, "layout", torch.strided) != torch.strided:
+        return as_histograms(array, min_rows=min_rows, signed=similarity == "dot")
+    return DenseRows.of(as_points(array, "vectors", min_rows=min_rows).float())
+
+
+def as_classes(
+    labels: Array, n_rows: int, fewest: int = 2
+) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    """The sorted distinct labels, at least `fewest`, and each row's number among them."""
     from sklearn.utils.validation import column_or_1d
 
     if labels is None:
@@ -121,15 +134,19 @@ def as_classes(labels: Array, n_rows: int) -> tuple[NDArray[Any], NDArray[np.int
     if values.dtype == object:
         values = np.array(values.tolist())
     classes, numbers = np.unique(values, return_inverse=True)
-    if len(classes) < 2:
+    if not len(classes):
+        raise InputError("there are no images to learn from: give at least one")
+    if len(classes) < fewest:
         raise InputError("the labels name only one class: give examples of at least two")
     return classes, numbers.astype(np.int64)
 
 
-def match_input_type(result: Tensor | SparseRows, given: Array) -> Array:
+def match_input_type(result: Tensor | Rows, given: Array) -> Array:
     """`result` in the kind that the caller gave: a tensor on its device, or numpy and scipy."""
-    if isinstance(given, SparseRows):
+    if isinstance(given, Rows):
         return result
+    if isinstance(result, DenseRows):
+        result = result.dense()
     if isinstance(result, Tensor):
         return result.to(given.device) if isinstance(given, Tensor) else as_numpy(result)
     if not isinstance(given, Tensor):

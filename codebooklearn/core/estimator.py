@@ -11,10 +11,10 @@ from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags
 
-from codebooklearn.core.arrays import Array, as_histograms
+from codebooklearn.core.arrays import Array, as_vectors
+from codebooklearn.core.dense import Rows
 from codebooklearn.core.devices import Data, device_for, resolve_device
 from codebooklearn.core.errors import InputError
-from codebooklearn.core.sparse import SparseRows
 
 
 class Estimator(BaseEstimator):  # type: ignore[misc]
@@ -114,12 +114,12 @@ class HistogramEstimator(Estimator):
         tags.input_tags.positive_only = self.similarity != "dot"
         return tags
 
-    def _training_histograms(self, X: Array) -> SparseRows:
-        return as_histograms(X, min_rows=1, signed=self.similarity == "dot")
+    def _training_histograms(self, X: Array) -> Rows:
+        return as_vectors(X, self.similarity, min_rows=1)
 
-    def _new_histograms(self, X: Array) -> SparseRows:
+    def _new_histograms(self, X: Array) -> Rows:
         self._check_fitted()
-        histograms = as_histograms(X, signed=self.similarity == "dot")
+        histograms = as_vectors(X, self.similarity)
         self._check_n_features(histograms.n_columns)
         return histograms
 

@@ -39,6 +39,14 @@ def is_output_folder(folder: Path) -> bool:
     )
 
 
-def delete_report(run: Path) -> None:
-    if has_mark(run / REPORT, at_end=True):
+def delete_report(run: Path) -> bool:
+    """Delete our report in this folder, and tell whether there was one."""
+    if is_ours := has_mark(run / REPORT, at_end=True):
         (run / REPORT).unlink(missing_ok=True)
+    return is_ours
+
+
+def run_folder(model: str) -> Path:
+    """Return the folder of the run that a `model=` may belong to."""
+    path = Path(model).expanduser()
+    return path.parent if path.name == "model" and not (path / "model").is_dir() else path

@@ -150,7 +150,7 @@ def _render(photo: Image.Image, max_side: int | None, may_draft: bool = False) -
     """
     width, height = photo.size
     check_size(width, height)
-    size = _fit_within(width, height, max_side)
+    size = fit_within(width, height, max_side)
     extent = None
     if may_draft and size != photo.size:
         draft = photo.draft(None, (int(size[0] * DRAFTING_GAP), int(size[1] * DRAFTING_GAP)))
@@ -168,7 +168,7 @@ def _render(photo: Image.Image, max_side: int | None, may_draft: bool = False) -
     return ScaledImage(pixels, (width, height) if orientation in SIDEWAYS else (height, width))
 
 
-def _fit_within(width: int, height: int, max_side: int | None) -> tuple[int, int]:
+def fit_within(width: int, height: int, max_side: int | None) -> tuple[int, int]:
     if max_side is None or max(width, height) <= max_side:
         return width, height
     scale = max_side / max(width, height)

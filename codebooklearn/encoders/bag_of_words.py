@@ -30,7 +30,7 @@ class BagOfWords(Encoder):
     ----------
     codebook : Codebook, default=None
         The visual words. A fitted codebook is used as it is, and an unfitted one is cloned and
-        fitted. None means `KMeansCodebook()`.
+        fitted. None means k-means with up to 2,000 words.
     levels : int, default=1
         The finest level of the pyramid, from 0 to 8. Level l has 2^l x 2^l cells, and levels 0 to
         `levels` are all kept. Above 0, the bags must have positions and photo sizes.

@@ -10,13 +10,16 @@ from torch import Tensor
 from codebooklearn.bags import Bag, Bags, Chunk, require_bags
 from codebooklearn.codebooks.base import Codebook
 from codebooklearn.codebooks.kmeans import KMeansCodebook
-from codebooklearn.core.arrays import Array, as_histograms, as_points, as_tensor, match_input_type
+from codebooklearn.core.arrays import Array, as_points, as_tensor, as_vectors, match_input_type
+from codebooklearn.core.dense import DenseRows, Rows, gather
 from codebooklearn.core.devices import CPU
 from codebooklearn.core.errors import InputError
 from codebooklearn.core.estimator import Estimator, is_fitted, unfrozen
 from codebooklearn.core.progress import counted, stage
 from codebooklearn.core.sparse import SparseRows
 from codebooklearn.similarity import similarity_named
+
+_MOST_WORDS = 2000
 
 
 class Encoder(TransformerMixin, Estimator):  # type: ignore[misc]
@@ -31,7 +34,7 @@ class Encoder(TransformerMixin, Estimator):  # type: ignore[misc]
     ----------
     codebook : Codebook, default=None
         The visual words. A fitted codebook is used as it is, and an unfitted one is cloned and
-        fitted. None means `KMeansCodebook()` or, inside a model, the model's codebook.
+        fitted. None means `default_codebook` or, inside a model, the model's codebook.
     device : str, default="auto"
         Where to compute: "auto", "cpu", "cuda" or "cuda:n". "auto" uses a supported GPU if there is
         one, unless the work is too small to gain from it.
@@ -44,6 +47,9 @@ class Encoder(TransformerMixin, Estimator):  # type: ignore[misc]
         sign.
     uses_codebook : bool
         A class attribute, True by default. A subclass that needs no visual words sets it to False.
+    default_codebook : Codebook
+        A class attribute, `KMeansCodebook(None)` by default: what is fitted if none is given. It
+        gets up to 2,000 words.
     codebook_ : Codebook or None
         The fitted codebook, or None if `uses_codebook` is False.
     n_words_ : int
@@ -74,7 +80,10 @@ class Encoder(TransformerMixin, Estimator):  # type: ignore[misc]
     saved_fields: ClassVar[Any] = ("codebook_", "n_features_in_")
     similarity = "intersection"
     uses_codebook = True
+    default_codebook: ClassVar[Codebook] = KMeansCodebook(None)
+    codebook_kind: ClassVar[type] = Codebook
     codebook: Any = None
+    _gives_dense: ClassVar[bool] = False
 
     def __init__(self, codebook: Codebook | None = None, *, device: str = "auto") -> None:
         self.codebook = codebook
@@ -147,8 +156,10 @@ class Encoder(TransformerMixin, Estimator):  # type: ignore[misc]
         self.check_settings()
         self.codebook_: Any = None
         if self.uses_codebook:
-            given = KMeansCodebook(device=self.device) if self.codebook is None else self.codebook
-            given = unfrozen(given)
+            given = unfrozen(self.codebook)
+            if given is None:
+                n_words = self._usual_words(require_bags(bags))
+                given = clone(self.default_codebook).set_params(n_words=n_words, device=self.device)
             # The copy keeps these words even if the caller fits their codebook again.
             self.codebook_ = (
                 copy(given) if is_fitted(given) else clone(given).fit(require_bags(bags), y)
@@ -173,15 +184,20 @@ class Encoder(TransformerMixin, Estimator):  # type: ignore[misc]
 
         Returns
         -------
-        sparse matrix of shape (n_images, n_columns)
-            A scipy CSR matrix, or a sparse tensor if the bags were made from tensors.
+        sparse matrix or ndarray of shape (n_images, n_columns)
+            A scipy CSR matrix, or an array for Fisher vectors and VLAD. It is a
+            tensor if the bags were made from tensors.
         """
         bags = require_bags(bags)
-        vectors = self.encode(bags)
-        example = vectors.values.new_empty(0, 0).to_sparse() if bags.gives_tensors else None
+        vectors = self._encode(bags, torch.float32)
+        if isinstance(vectors, DenseRows) and not self._gives_dense:
+            vectors = SparseRows.from_dense(vectors.values)
+        example = vectors.values.new_empty(0, 0) if bags.gives_tensors else None
+        if example is not None and not self._gives_dense:
+            example = example.to_sparse()
         return match_input_type(vectors, example)
 
-    def encode(self, bags: Bags) -> SparseRows:
+    def encode(self, bags: Bags) -> Rows:
         """Encode each photo, and leave the vectors on the device for the next stage of a model.
 
         Parameters
@@ -191,24 +207,11 @@ class Encoder(TransformerMixin, Estimator):  # type: ignore[misc]
 
         Returns
         -------
-        SparseRows of shape (n_images, n_columns)
-            The same vectors as `transform` gives, in the library's own sparse format.
+        SparseRows or DenseRows of shape (n_images, n_columns)
+            The vectors that `transform` gives, in the library's own formats. Fisher vectors and
+            VLAD are rounded to half precision.
         """
-        self._check_fitted()
-
-        def checked(chunk: Chunk) -> SparseRows:
-            vectors = as_histograms(self.encode_chunk(chunk), signed=self.similarity == "dot")
-            if len(vectors) != len(chunk) or vectors.n_columns % self.n_words_:
-                raise InputError(
-                    f"for {len(chunk)} photos and {self.n_words_} words, {type(self).__name__} "
-                    f"gave {len(vectors)} vectors of {vectors.n_columns} values: give each "
-                    "photo the same number of values for each word"
-                )
-            return vectors
-
-        with stage("encoding", len(bags)) as advance:
-            parts = bags.map_chunks(checked, self._device_for(bags))
-            return SparseRows.gather(counted(parts, advance))
+        return self._encode(bags, torch.float16 if self._gives_dense else torch.float32)
 
     def word_similarities(self, A: Array, B: Array) -> Array:
         """Compute how much each visual word contributes to the similarity of pairs of vectors.
@@ -233,6 +236,32 @@ class Encoder(TransformerMixin, Estimator):  # type: ignore[misc]
         return match_input_type(
             similarity_named(self.similarity).by_word(left, right, self.n_words_), A
         )
+
+    def _usual_words(self, bags: Bags) -> int:
+        """Return the size for a codebook that sets none."""
+        return max(1, min(_MOST_WORDS, int(bags.counts.sum()) // 4))
+
+    def _bytes_per_photo(self) -> int:
+        """Return the scratch space that a photo takes, however few descriptors it has."""
+        return 0
+
+    def _encode(self, bags: Bags, dense_type: torch.dtype) -> Rows:
+        self._check_fitted()
+
+        def checked(chunk: Chunk) -> Rows:
+            vectors = as_vectors(self.encode_chunk(chunk), self.similarity)
+            if len(vectors) != len(chunk) or vectors.n_columns % self.n_words_:
+                raise InputError(
+                    f"for {len(chunk)} photos and {self.n_words_} words, {type(self).__name__} "
+                    f"gave {len(vectors)} vectors of {vectors.n_columns} values: give each "
+                    "photo the same number of values for each word"
+                )
+            is_dense = isinstance(vectors, DenseRows)
+            return DenseRows.of(vectors.values.to(dense_type)) if is_dense else vectors
+
+        with stage("encoding", len(bags)) as advance:
+            parts = bags.map_chunks(checked, self._device_for(bags), self._bytes_per_photo())
+            return gather(counted(parts, advance))
 
     def _flat(self, vector: Array) -> Tensor:
         values = as_tensor(vector, f"the vector of {type(self).__name__}", CPU).float()

@@ -44,12 +44,13 @@ def scene15(
     with stage("splits", repeats) as advance:
         for seed in range(repeats):
             split = Split.drawn(setup, labels, n_training, seed)
-            default = setup.make(ImageClassifier(), seed)
             book, small = (
                 setup.make(KMeansCodebook(size), seed).fit(bags[split.training])
                 for size in (n_words, n_few_words)
             )
-            hard, soft = encode_each(setup, bags, book, [BagOfWords(), default._new_encoder()])
+            hard, soft = encode_each(
+                setup, bags, book, [BagOfWords(), BagOfWords(n_assignments=3, power=0.5)]
+            )
             (coarse,) = encode_each(setup, bags, small, [BagOfWords(levels=2)])
             for setting, histograms, size in (
                 (few, coarse, small.n_words_),
@@ -75,14 +76,5 @@ def scene15(
                 split.knn(soft, CodewordWeights(book.n_words_), IntersectionKNN()),
             )
             findings.record(ours, "SVM", split.svm(soft))
-            training, testing = split.of(soft)
-            default._fit_matching(training, labels[split.training], BagOfWords(book).fit(bags))
-            guesses = default.classifier_.predict(default.weights_.transform(testing))
-            findings.record(ours, "default ImageClassifier", split.accuracy(guesses))
-            findings.record(
-                ours,
-                "the same, as a share of all photos",
-                100 * np.mean(guesses == labels[split.testing]),
-            )
             advance(1)
     return findings

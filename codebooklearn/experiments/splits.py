@@ -1,7 +1,7 @@
 """What the classification protocols share: encoding once, and scoring methods on a split."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from sklearn.metrics import balanced_accuracy_score
@@ -12,6 +12,7 @@ from codebooklearn.bags import Bags, Chunk
 from codebooklearn.codebooks.base import Codebook
 from codebooklearn.codebooks.kmeans import KMeansCodebook
 from codebooklearn.core.arrays import as_numpy
+from codebooklearn.core.dense import Rows
 from codebooklearn.core.devices import device_for
 from codebooklearn.core.errors import InputError
 from codebooklearn.core.progress import stage
@@ -20,11 +21,14 @@ from codebooklearn.data.datasets import read_labelled
 from codebooklearn.encoders.bag_of_words import BagOfWords
 from codebooklearn.experiments.findings import Setup
 from codebooklearn.kernels.intersection import intersection
+from codebooklearn.matching.classifiers import IntersectionClassifier
 from codebooklearn.matching.knn import IntersectionKNN
 from codebooklearn.metrics import equal_error_rate
 from codebooklearn.models.classifier import ImageClassifier
 from codebooklearn.weights.base import WordWeights
 from codebooklearn.weights.learning import CodewordWeights
+
+Vectors = TypeVar("Vectors", bound=Any)
 
 PLAIN_VOTE = IntersectionKNN(voting="votes", hubness=0)
 RANK_CONFIDENCE = IntersectionKNN(voting="rank", hubness=0)
@@ -80,21 +84,21 @@ class Split:
         testing = np.sort(np.concatenate([rows[n_training:][:n_testing] for rows in members]))
         return cls(setup, labels, training, testing, seed)
 
-    def of(self, histograms: SparseRows) -> tuple[SparseRows, SparseRows]:
+    def of(self, histograms: Vectors) -> tuple[Vectors, Vectors]:
         return histograms[self.training], histograms[self.testing]
 
     def accuracy(self, guesses: Any) -> float:
         return 100 * float(balanced_accuracy_score(self.labels[self.testing], guesses))
 
     def knn_scores(
-        self, histograms: SparseRows, weights: WordWeights, rule: IntersectionKNN
+        self, histograms: Rows, weights: WordWeights, rule: IntersectionClassifier
     ) -> Any:
         training, testing = self.of(histograms)
         weights = self.setup.make(weights, self.seed).fit(training, self.labels[self.training])
         rule = self.setup.make(rule).fit(weights.transform(training), self.labels[self.training])
         return as_numpy(rule.class_scores(weights.transform(testing)))
 
-    def knn(self, histograms: SparseRows, weights: WordWeights, rule: IntersectionKNN) -> float:
+    def knn(self, histograms: Rows, weights: WordWeights, rule: IntersectionClassifier) -> float:
         return self.accuracy(self.knn_scores(histograms, weights, rule).argmax(1))
 
     def svm_scores(self, histograms: SparseRows) -> Any:

@@ -19,10 +19,11 @@ from codebooklearn.core.memory import holding_budget, map_chunks
 from codebooklearn.core.threads import map_threads
 from codebooklearn.core.transfers import joined
 from codebooklearn.data.images import ImageLike, Region, read_scaled
+from codebooklearn.data.pixels import is_blank
 from codebooklearn.features.store import BagStore
 
-Features = list[tuple[Tensor, Tensor]]
-"""The descriptors and the frames of each image of a batch."""
+Features = list[tuple[Tensor, ...]]
+"""The descriptors and the frames of each image of a batch, and perhaps its global descriptor."""
 
 Describe = Callable[[Sequence[NDArray[np.uint8]]], list[Any]]
 Batch = list[Bag | StoredBag]
@@ -33,6 +34,7 @@ class _Decoded(NamedTuple):
     size: tuple[int, int]  # the (height, width) before any scaling
     cache_key: str | None
     corner: tuple[int, int]  # the (x, y) at which a region starts in its photo
+    is_blank: bool
 
 
 @dataclass
@@ -87,11 +89,12 @@ class Extraction:
                 raise
             nothing = torch.empty((0, 4), device="cpu")
             return Bag(nothing, nothing, (1, 1), problem=str(error))
+        shows_nothing = is_blank(pixels)
         if (zoom := min(self.min_side, self.max_side) / max(height, width)) > 1:
             size = (round(width * zoom), round(height * zoom))
             pixels = np.array(Image.fromarray(pixels).resize(size, Image.Resampling.BICUBIC))
         corner = image.box[:2] if isinstance(image, Region) else (0, 0)
-        return _Decoded(pixels, (height, width), key, corner)
+        return _Decoded(pixels, (height, width), key, corner, shows_nothing)
 
     def _finish(self, items: list[_Decoded | Bag | StoredBag]) -> Batch:
         """Describe the decoded photos, and write their bags to the cache."""
@@ -122,8 +125,9 @@ class Extraction:
 
 def _bag_of(features: Any, photo: _Decoded) -> Bag:
     """Build a photo's bag, converting the frames to pixels of the photo before it was scaled."""
-    descriptors, frames = features if isinstance(features, tuple) else (features, None)
-    bag = bag_from(descriptors, frames, photo.size, check_values=False)
+    descriptors, frames, *whole = features if isinstance(features, tuple) else (features, None)
+    bag = bag_from(descriptors, frames, photo.size, *whole, check_values=False)
+    bag = replace(bag, is_blank=photo.is_blank)
     if photo.size == photo.pixels.shape[:2] and not any(photo.corner):
         return bag
     down, across = np.divide(photo.size, photo.pixels.shape[:2])

@@ -105,7 +105,8 @@ class Extractor(Estimator):
             For each image, an array or tensor of descriptors with shape (n_descriptors, n_dims), or
             a (descriptors, positions) tuple. A position is a row of (x, y) or (x, y, size, angle),
             in pixels of the given array and in radians. The top left pixel covers the square from
-            (0, 0) to (1, 1). An image may have no descriptors.
+            (0, 0) to (1, 1). An image may have no descriptors. A third item of the tuple is a
+            global descriptor, which describes the image as a whole.
         """
         raise NotImplementedError(f"{type(self).__name__} must define describe")
 

@@ -22,11 +22,16 @@ from codebooklearn.core.locks import fork_safe_lock
 from codebooklearn.core.registry import register
 from codebooklearn.core.threads import map_threads
 from codebooklearn.core.transfers import to_device
-from codebooklearn.features.checkpoints import checkpoint_digest, pretrained
+from codebooklearn.features.checkpoints import (
+    IMAGENET_MEAN,
+    IMAGENET_SPREAD,
+    Backbone,
+    checkpoint_digest,
+    pretrained,
+)
 from codebooklearn.features.extraction import Describe, Features
 from codebooklearn.features.extractor import Extractor
 
-_IMAGENET_MEAN, _IMAGENET_SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _USUAL_BATCH = {"cpu": 4, "cuda": 128}
 # Only one thread may run a module: it uses all cores itself, and its training mode is switched.
 _one_at_a_time = fork_safe_lock()
@@ -59,7 +64,8 @@ class NetworkFeatures(Extractor, ABC):
         -------
         list of tuple of Tensor
             For each image, its descriptors and their frames. A frame is a row of (x, y, size,
-            angle), in pixels of the given array and in radians.
+            angle), in pixels of the given array and in radians. A pretrained network also gives the
+            image's global descriptor.
         """
         return _describe(*self._network(device), images, self.max_side, device)
 
@@ -145,19 +151,24 @@ class ModuleFeatures(NetworkFeatures):
 
 @register("dinov2")
 class DINOv2(NetworkFeatures):
-    """Uses the patch tokens of a pretrained DINOv2 network as descriptors.
+    """Uses the patches of a pretrained network as descriptors, by default those of DINOv2.
 
-    DINOv2 (Oquab et al. 2023) is a self-supervised vision transformer. This extractor needs the
-    transformers package. The descriptors are normalised to unit length, and on a GPU the network
-    runs in half precision.
+    DINOv2 (Oquab et al. 2023) is a self-supervised vision transformer. Any other vision transformer
+    or convolutional backbone that transformers or timm can load serves too, with its own
+    normalisation. A photo is never cropped, so positions stay true.
+
+    The descriptors are normalised to unit length. Each photo also gets a global descriptor: the
+    class token, if there is one, and the mean of the patches. This extractor needs the transformers
+    package, and on a GPU the network runs in half precision.
 
     Parameters
     ----------
     name : str, default="facebook/dinov2-small"
         The name of a model on huggingface.co, which is downloaded on first use, or the path of a
-        folder that holds one.
+        folder that holds one. A name without a slash, such as "resnet18.a1_in1k", is one of timm's.
     max_side : int, default=336
-        Every photo is scaled up or down so that its longer side is about this many pixels.
+        Every photo is scaled up or down so that its longer side is about this many pixels. It is
+        then stretched to a square if the network takes only one size.
     batch_size : int, default=None
         The largest number of images in a batch. None means 4 on the CPU and 128 on a GPU.
     device : str, default="auto"
@@ -202,7 +213,7 @@ class DINOv2(NetworkFeatures):
             )
         with _one_at_a_time:
             network = pretrained(self.name, device)
-        return network, network.config.patch_size
+        return network, network.stride
 
     def _pin(self) -> None:
         self.checkpoint_digest_ = checkpoint_digest(self.name)
@@ -219,35 +230,51 @@ def _describe(
     side: int,
     device: torch.device,
 ) -> Features:
-    resized = list(map_threads(lambda pixels: _resized(pixels, stride, side), images))
+    square = network.fixed_side if isinstance(network, Backbone) else None
+    resized = list(map_threads(lambda pixels: _resized(pixels, stride, side, square), images))
     by_shape = defaultdict(list)
     for number, pixels in enumerate(resized):
         by_shape[pixels.shape].append(number)
-    features = {}
+    features: dict[int, tuple[Tensor, ...]] = {}
     for numbers in by_shape.values():
         batch = to_device(np.stack([resized[number] for number in numbers]), device)
-        maps = _feature_maps(network, batch, stride)
-        for number, descriptors in zip(numbers, maps.flatten(1, 2), strict=True):
-            features[number] = descriptors, _frames(*images[number].shape[:2], *maps.shape[1:3])
+        maps, wholes = _feature_maps(network, batch, stride)
+        for row, number in enumerate(numbers):
+            frames = _frames(*images[number].shape[:2], *maps.shape[1:3])
+            features[number] = maps[row].flatten(0, 1), frames, *(each[row] for each in wholes)
     return [features[number] for number in range(len(images))]
 
 
-def _resized(pixels: NDArray[np.uint8], stride: int, side: int) -> NDArray[np.uint8]:
+def _resized(
+    pixels: NDArray[np.uint8], stride: int, side: int, square: int | None = None
+) -> NDArray[np.uint8]:
     height, width = pixels.shape[:2]
     size = [
-        stride * max(1, round(length * side / max(height, width) / stride))
+        square or stride * max(1, round(length * side / max(height, width) / stride))
         for length in (width, height)
     ]
     return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BICUBIC))
 
 
-def _feature_maps(network: torch.nn.Module, pixels: Tensor, stride: int) -> Tensor:
-    """Turn a batch of uint8 RGB images into unit vectors: (images, rows, columns, n_dims)."""
-    mean, spread = to_device([_IMAGENET_MEAN, _IMAGENET_SPREAD], pixels.device)
+def _feature_maps(
+    network: torch.nn.Module, pixels: Tensor, stride: int
+) -> tuple[Tensor, list[Tensor]]:
+    """Turn a batch of uint8 RGB images into unit vectors: (images, rows, columns, n_dims).
+
+    For a pretrained network, the list holds the global descriptors, on the CPU.
+    """
+    is_pretrained = isinstance(network, Backbone)
+    own = [network.mean, network.spread] if is_pretrained else [IMAGENET_MEAN, IMAGENET_SPREAD]
+    mean, spread = to_device(own, pixels.device)
     batch = ((pixels / 255 - mean) / spread).permute(0, 3, 1, 2)
-    output = _forward(network, batch, in_half=batch.is_cuda)
+
+    def run(in_half: bool) -> Any:
+        result = _forward(network, batch, in_half)
+        return result if is_pretrained else [result]
+
+    output, *wholes = run(in_half=batch.is_cuda)
     if batch.is_cuda and isinstance(output, Tensor) and not output.isfinite().all():
-        output = _forward(network, batch, in_half=False)  # half precision overflows at 65,504
+        output, *wholes = run(in_half=False)  # half precision overflows at 65,504
 
     rows, columns = batch.shape[2] // stride, batch.shape[3] // stride
     shape = tuple(output.shape) if isinstance(output, Tensor) else ()
@@ -261,7 +288,7 @@ def _feature_maps(network: torch.nn.Module, pixels: Tensor, stride: int) -> Tens
             f"give each a feature map, or a token for each patch of stride={stride}. If it takes "
             "one image at a time, set batch_size=1"
         )
-    return normalize(maps.float(), dim=3).contiguous()
+    return normalize(maps.float(), dim=3).contiguous(), [whole.float().cpu() for whole in wholes]
 
 
 def _forward(network: torch.nn.Module, batch: Tensor, in_half: bool) -> Any:

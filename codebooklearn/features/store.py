@@ -41,10 +41,10 @@ class BagStore:
         try:
             with safe_open(path, "np") as file:
                 length, n_dims = file.get_slice("descriptors").get_shape()
-                size = file.get_tensor("size").tolist()
+                size, is_blank = file.get_tensor("size").tolist(), bool(file.get_tensor("is_blank"))
         except (FileNotFoundError, SafetensorError):  # the file is missing or truncated
             return None
-        return StoredBag(path, length, n_dims, (size[0], size[1]), self)
+        return StoredBag(path, length, n_dims, (size[0], size[1]), is_blank, self)
 
     def put_all(
         self, bags: Sequence[Bag | StoredBag], keys: Sequence[str | None] | None = None
@@ -62,10 +62,13 @@ class BagStore:
     def _put(self, bag: Bag, key: str | None) -> StoredBag:
         size = torch.tensor(bag.size, device=CPU)
         tensors = {"descriptors": bag.descriptors, "frames": bag.frames, "size": size}
+        tensors["is_blank"] = torch.tensor(bag.is_blank, device=CPU)
+        if bag.global_descriptor is not None:
+            tensors["global_descriptor"] = bag.global_descriptor
         partial = partial_in(self.folder)
         partial.write_bytes(safetensors.torch.save(tensors))
         path = partial.replace(self.folder / f"{key}.safetensors")
-        return StoredBag(path, len(bag), bag.n_dims, bag.size, self)
+        return StoredBag(path, len(bag), bag.n_dims, bag.size, bag.is_blank, self)
 
     def delete(self, images: Sequence[ImageLike]) -> None:
         for key in filter(None, map(self.key_of, images)):

@@ -22,28 +22,33 @@ from codebooklearn.core.arrays import (
     match_input_type,
 )
 from codebooklearn.core.checks import check_intact
+from codebooklearn.core.dense import DenseRows, Rows
 from codebooklearn.core.distributed import common_generator, in_shares
 from codebooklearn.core.estimator import HistogramEstimator
 from codebooklearn.core.memory import in_chunks
 from codebooklearn.core.sampling import landmarks
-from codebooklearn.core.sparse import SparseRows
 from codebooklearn.core.transfers import to_device
-from codebooklearn.matching.copies import are_copies, distances_from, nearest_distances
+from codebooklearn.matching.copies import distances_from, nearest_distances
 from codebooklearn.similarity import Similarity, similarity_named
 
 
 class IntersectionClassifier(ClassifierMixin, HistogramEstimator, ABC):  # type: ignore[misc]
     """The base of classifiers that score a vector by its similarities to training `references_`."""
 
-    saved_fields: ClassVar[Any] = ("references_", "classes_", "n_features_in_")
+    saved_fields: ClassVar[Any] = ("references_", "classes_", "n_features_in_", "labels_")
     n_landmarks: int
     random_state: Seed
-    references_: SparseRows
+    references_: Rows
+    labels_: Tensor
     classes_: NDArray[Any]
 
     @abstractmethod
-    def _learn(self, histograms: SparseRows, labels: Tensor, gram: Tensor | None) -> None:
+    def _learn(self, histograms: Rows, labels: Tensor, gram: Tensor | None) -> None:
         """Fit to `labels`, which are on the host. `gram`, if given, has the rows' similarities."""
+
+    @abstractmethod
+    def _learn_from_gram(self, gram: Tensor, labels: Tensor) -> None:
+        """Fit all that `_score` needs, from the similarities among the training photos."""
 
     @abstractmethod
     def _score(self, similarities: Tensor) -> Tensor: ...
@@ -69,24 +74,25 @@ class IntersectionClassifier(ClassifierMixin, HistogramEstimator, ABC):  # type:
         """
         return self._fit(self._training_histograms(X), y)
 
-    def _validate(
-        self, training: SparseRows, y: Array, held_out: SparseRows, gram: Tensor, crossed: Tensor
-    ) -> Tensor:
-        """Fit, and score held-out rows, from similarities that other classifiers can use too.
+    def _validate(self, y: Array, gram: Tensor, crossed: Tensor) -> Tensor:
+        """Score held-out photos from similarities alone, which other classifiers can use too.
 
         `gram` is training x training, and `crossed` is held-out x training.
         """
-        self._fit(training, y, gram)
-        return (
-            self._score(crossed) if self.references_ is training else self._class_scores(held_out)
-        )
+        self.classes_, labels = as_classes(y, len(gram))
+        self._learn_from_gram(gram, torch.from_numpy(labels))
+        return self._score(crossed)
 
-    def _fit(self, histograms: SparseRows, y: Array, gram: Tensor | None = None) -> Self:
+    def _fit(self, histograms: Rows, y: Array, gram: Tensor | None = None) -> Self:
         classes, labels = as_classes(y, len(histograms))
         self.check_settings()
         self.classes_, self.n_features_in_ = classes, histograms.n_columns
         self._learn(histograms, torch.from_numpy(labels), gram)
         return self
+
+    def _keep(self, references: Rows, labels: Tensor) -> None:
+        self.references_ = references.packed() if isinstance(references, DenseRows) else references
+        self.labels_ = labels
 
     def class_scores(self, X: Array) -> Array:
         """Score each photo for each class. The class with the highest score is the prediction.
@@ -169,8 +175,8 @@ class IntersectionClassifier(ClassifierMixin, HistogramEstimator, ABC):  # type:
             self._device_for(histograms),
         )
 
-    def _are_references(self, histograms: SparseRows) -> NDArray[np.bool_]:
-        """Tell which rows are copies of a training photo that the classifier has kept."""
+    def _nearest_distances(self, histograms: Rows) -> NDArray[np.float32]:
+        """Return each row's `copies.nearest_distances` among the references."""
         similarity = similarity_named(self.similarity)
         of_rows, of_references = map(similarity.to_itself, (histograms, self.references_))
 
@@ -180,10 +186,10 @@ class IntersectionClassifier(ClassifierMixin, HistogramEstimator, ABC):  # type:
 
         device = self._device_for(histograms)
         found = over_similarities(histograms, self.references_, similarity, nearest, device)
-        return are_copies(as_numpy(found))
+        return as_numpy(found)
 
     def _shared_similarities(
-        self, histograms: SparseRows, references: SparseRows, device: torch.device
+        self, histograms: Rows, references: Rows, device: torch.device
     ) -> Tensor:
         return shared_similarities(
             histograms, references, similarity_named(self.similarity), device
@@ -191,8 +197,12 @@ class IntersectionClassifier(ClassifierMixin, HistogramEstimator, ABC):  # type:
 
     def _check_loaded(self) -> None:
         self.references_.check_entries(ascending=True)
-        shape = (self.references_.n_columns, self.references_.values.dtype)
-        check_intact(shape == (self.n_features_in_, torch.float32), "the classifier's references")
+        references, labels = self.references_, self.labels_
+        is_float = isinstance(references, DenseRows) or references.values.dtype == torch.float32
+        check_intact(is_float and references.n_columns == self.n_features_in_, "the references")
+        if labels is not None and self.classes_ is not None:
+            is_class = (labels >= 0) & (labels < len(self.classes_))
+            check_intact(len(is_class) == len(references) and is_class.all(), "the labels")
 
     def _landmarks(self, labels: Tensor) -> Tensor:
         rng, n = common_generator(as_generator(self.random_state)), self.n_landmarks
@@ -200,7 +210,7 @@ class IntersectionClassifier(ClassifierMixin, HistogramEstimator, ABC):  # type:
 
 
 def shared_similarities(
-    histograms: SparseRows, references: SparseRows, similarity: Similarity, device: torch.device
+    histograms: Rows, references: Rows, similarity: Similarity, device: torch.device
 ) -> Tensor:
     """Compute the similarity of all pairs, with each process computing some of the rows."""
     return in_shares(
@@ -209,8 +219,8 @@ def shared_similarities(
 
 
 def over_similarities(
-    histograms: SparseRows,
-    references: SparseRows,
+    histograms: Rows,
+    references: Rows,
     similarity: Similarity,
     reduce: Callable[[Tensor, slice], Tensor],
     device: torch.device,

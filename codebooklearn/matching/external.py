@@ -10,16 +10,16 @@ from sklearn.utils import get_tags
 from torch import Tensor
 
 from codebooklearn.core.arrays import as_numpy
+from codebooklearn.core.dense import DenseRows, Rows
 from codebooklearn.core.registry import register
-from codebooklearn.core.sparse import SparseRows
 from codebooklearn.matching.classifiers import IntersectionClassifier
 
 
-def fit_classifier(classifier: Any, vectors: SparseRows, labels: NDArray[Any]) -> Any:
+def fit_classifier(classifier: Any, vectors: Rows, labels: NDArray[Any]) -> Any:
     return classifier.fit(_input_for(classifier, vectors), labels)
 
 
-def class_scores(classifier: Any, vectors: SparseRows) -> Tensor:
+def class_scores(classifier: Any, vectors: Rows) -> Tensor:
     """Return a float64 score for each vector and class, with the classes in sorted order."""
     if isinstance(classifier, IntersectionClassifier):
         scores: Tensor = classifier.class_scores(vectors)
@@ -30,7 +30,7 @@ def class_scores(classifier: Any, vectors: SparseRows) -> Tensor:
     return _scores_of(classifier, _input_for(classifier, vectors))
 
 
-def best_classes(classifier: Any, vectors: SparseRows, scores: NDArray[Any]) -> NDArray[Any]:
+def best_classes(classifier: Any, vectors: Rows, scores: NDArray[Any]) -> NDArray[Any]:
     """Return the column of each predicted class.
 
     It need not have the highest score, because a classifier may have a tuned threshold.
@@ -39,6 +39,14 @@ def best_classes(classifier: Any, vectors: SparseRows, scores: NDArray[Any]) -> 
         return np.asarray(scores.argmax(1))
     predicted = classifier.predict(_input_for(classifier, vectors))
     return np.asarray(np.searchsorted(np.sort(classifier.classes_), predicted))
+
+
+def own_probabilities(classifier: Any, vectors: Rows) -> NDArray[np.float64] | None:
+    """Return a scikit-learn classifier's probabilities, with the classes sorted, if it has any."""
+    if not hasattr(classifier, "predict_proba") or not len(vectors):
+        return None
+    probabilities = classifier.predict_proba(_input_for(classifier, vectors))
+    return np.array(probabilities, np.float64)[:, np.argsort(classifier.classes_)]
 
 
 def takes_similarities(classifier: Any) -> bool:
@@ -62,10 +70,13 @@ class OnSimilarities(IntersectionClassifier):
         self.similarity = similarity
         self.device = device
 
-    def _learn(self, histograms: SparseRows, labels: Tensor, gram: Tensor | None) -> None:
+    def _learn(self, histograms: Rows, labels: Tensor, gram: Tensor | None) -> None:
         if gram is None:
             gram = self._shared_similarities(histograms, histograms, self._device_for(histograms))
-        self.references_ = histograms
+        self._learn_from_gram(gram, labels)
+        self._keep(histograms, labels)
+
+    def _learn_from_gram(self, gram: Tensor, labels: Tensor) -> None:
         self.classifier_ = clone(self.classifier).fit(as_numpy(gram), self.classes_[labels.numpy()])
 
     def _score(self, similarities: Tensor) -> Tensor:
@@ -74,9 +85,11 @@ class OnSimilarities(IntersectionClassifier):
         return _scores_of(self.classifier_, as_numpy(similarities))
 
 
-def _input_for(classifier: Any, vectors: SparseRows) -> Any:
+def _input_for(classifier: Any, vectors: Rows) -> Any:
     if isinstance(classifier, IntersectionClassifier):
         return vectors
+    if isinstance(vectors, DenseRows):
+        return as_numpy(vectors.dense()).copy()
     matrix = vectors.as_scipy()
     return matrix.copy() if get_tags(classifier).input_tags.sparse else matrix.toarray()
 

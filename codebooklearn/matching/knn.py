@@ -1,18 +1,21 @@
 """The nearest-neighbour classifier, with its correction for hubness."""
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
 from codebooklearn.core.arrays import Seed
-from codebooklearn.core.checks import check_choice, check_intact, check_integer, check_number
+from codebooklearn.core.checks import check_choice, check_integer, check_number
+from codebooklearn.core.dense import Rows
 from codebooklearn.core.ranking import largest
 from codebooklearn.core.registry import register
 from codebooklearn.core.sampling import USUAL_LANDMARKS
-from codebooklearn.core.sparse import SparseRows
 from codebooklearn.core.transfers import kept_on, to_device
 from codebooklearn.matching.classifiers import IntersectionClassifier, over_similarities
-from codebooklearn.similarity import Similarity, similarity_named
+from codebooklearn.similarity import similarity_named
 
 _HUBNESS_NEIGHBOURS = 15
 
@@ -54,8 +57,8 @@ class IntersectionKNN(IntersectionClassifier):
         The classes, in sorted order.
     n_neighbors_ : int
         The number of neighbours that vote, after the cap.
-    references_ : SparseRows of shape (n_images, n_columns)
-        The training vectors.
+    references_ : SparseRows or DenseRows of shape (n_images, n_columns)
+        The training vectors. Long dense ones are kept in four bits a value.
     labels_ : torch.Tensor of shape (n_images,)
         The index in `classes_` of each training photo's class.
     penalties_ : torch.Tensor of shape (n_images,)
@@ -70,7 +73,7 @@ class IntersectionKNN(IntersectionClassifier):
     ['a']
     """
 
-    saved_fields = ("n_neighbors_", "labels_", "penalties_")
+    saved_fields = ("n_neighbors_", "penalties_")
 
     def __init__(
         self,
@@ -99,21 +102,30 @@ class IntersectionKNN(IntersectionClassifier):
         check_choice("voting", self.voting, ["rank", "votes"])
         check_number("hubness", self.hubness, 0, 1)
 
-    def _check_loaded(self) -> None:
-        super()._check_loaded()
-        is_class = (self.labels_ >= 0) & (self.labels_ < len(self.classes_))
-        check_intact(len(is_class) == len(self.references_) and is_class.all(), "the labels")
-
-    def _learn(self, histograms: SparseRows, labels: Tensor, gram: Tensor | None) -> None:
-        usual_class = int(torch.bincount(labels).sort().values[len(self.classes_) // 2])
-        self.n_neighbors_ = min(int(self.n_neighbors), usual_class)
-        self.references_, self.labels_ = histograms, labels
-        self.penalties_ = torch.zeros(len(labels), device="cpu")
-        if self.hubness:
+    def _learn(self, histograms: Rows, labels: Tensor, gram: Tensor | None) -> None:
+        def popularity() -> Tensor:
             among, device = self._landmarks(labels), self._device_for(histograms)
-            self.penalties_ = self.hubness * _popularity(
-                histograms, among, gram, similarity_named(self.similarity), device
-            )
+            others = histograms if len(among) == len(histograms) else histograms[among]
+            reduce = partial(_popularity, among=to_device(among, device))
+            similarity = similarity_named(self.similarity)
+            return over_similarities(histograms, others, similarity, reduce, device)
+
+        if gram is None:
+            self._learn_votes(labels, popularity)
+        else:
+            self._learn_from_gram(gram, labels)
+        self._keep(histograms, labels)
+
+    def _learn_from_gram(self, gram: Tensor, labels: Tensor) -> None:
+        among = to_device(self._landmarks(labels), gram.device)
+        self._learn_votes(labels, lambda: _popularity(gram[:, among], slice(0, len(gram)), among))
+
+    def _learn_votes(self, labels: Tensor, popularity: Callable[[], Tensor]) -> None:
+        usual_class = int(torch.bincount(labels).sort().values[len(self.classes_) // 2])
+        self.n_neighbors_, self.labels_ = min(int(self.n_neighbors), usual_class), labels
+        self.penalties_ = (
+            self.hubness * popularity() if self.hubness else torch.zeros(len(labels), device="cpu")
+        )
 
     def _score(self, similarities: Tensor) -> Tensor:
         device, k = similarities.device, self.n_neighbors_
@@ -125,22 +137,8 @@ class IntersectionKNN(IntersectionClassifier):
         return (is_class.sum(1) + (is_class / ranks).amax(1) / 1000) / k
 
 
-def _popularity(
-    histograms: SparseRows,
-    among: Tensor,
-    gram: Tensor | None,
-    similarity: Similarity,
-    device: torch.device,
-) -> Tensor:
-    """Return each row's mean similarity to its nearest other rows among those listed in `among`."""
+def _popularity(block: Tensor, rows: slice, among: Tensor) -> Tensor:
+    """Return each row's mean similarity to its nearest others. The columns are the rows `among`."""
     k = max(1, min(_HUBNESS_NEIGHBOURS, len(among) - 1))
-    columns = to_device(among, device if gram is None else gram.device)
-
-    def mean_of_nearest(block: Tensor, rows: slice) -> Tensor:
-        is_itself = torch.arange(rows.start, rows.stop, device=block.device)[:, None] == columns
-        return block.masked_fill_(is_itself, 0).topk(k).values.mean(1)
-
-    if gram is not None:
-        return mean_of_nearest(gram.index_select(1, columns), slice(0, len(gram)))
-    others = histograms if len(among) == len(histograms) else histograms[among]
-    return over_similarities(histograms, others, similarity, mean_of_nearest, device)
+    is_itself = torch.arange(rows.start, rows.stop, device=block.device)[:, None] == among
+    return block.masked_fill_(is_itself, 0).topk(k).values.mean(1)

@@ -1,16 +1,18 @@
 """Kernel ridge regression, exact or through landmarks."""
 
+from functools import reduce
 from typing import Self
 
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from codebooklearn.core.arrays import Seed
+from codebooklearn.core.arrays import Array, Seed
 from codebooklearn.core.checks import check_integer, check_positive
+from codebooklearn.core.dense import DenseRows, Rows
+from codebooklearn.core.memory import in_chunks, map_chunks
 from codebooklearn.core.registry import register
 from codebooklearn.core.sampling import USUAL_LANDMARKS
-from codebooklearn.core.sparse import SparseRows
 from codebooklearn.core.transfers import kept_on, to_device
 from codebooklearn.matching.classifiers import IntersectionClassifier, shared_similarities
 from codebooklearn.similarity import Similarity, similarity_named
@@ -48,8 +50,14 @@ class IntersectionRidge(IntersectionClassifier):
     ----------
     classes_ : ndarray of shape (n_classes,)
         The classes, in sorted order.
-    references_ : SparseRows of shape (n_references, n_columns)
-        The training vectors, or the subset of them, that a new photo is compared with.
+    references_ : SparseRows or DenseRows of shape (n_references, n_columns)
+        The training vectors, or the subset of them, that a new photo is compared with. Long dense
+        ones are kept in four bits a value.
+    labels_ : torch.Tensor of shape (n_references,)
+        The index in `classes_` of each reference's class.
+    directions_ : torch.Tensor of shape (n_columns, n_classes) or None
+        For dense vectors, the sum of the references times their coefficients. A photo is then
+        scored by one product with it.
     coefficients_ : torch.Tensor of shape (n_references, n_classes)
         The weight of the similarity to each reference in each class's score.
     intercepts_ : torch.Tensor of shape (n_classes,)
@@ -64,7 +72,8 @@ class IntersectionRidge(IntersectionClassifier):
     ['a']
     """
 
-    saved_fields = ("coefficients_", "intercepts_")
+    directions_: Tensor | None
+    saved_fields = ("coefficients_", "intercepts_", "directions_")
 
     def __init__(
         self,
@@ -87,12 +96,13 @@ class IntersectionRidge(IntersectionClassifier):
         check_integer("n_landmarks", self.n_landmarks)
         check_positive("alpha", self.alpha)
 
-    def _learn(self, histograms: SparseRows, labels: Tensor, gram: Tensor | None) -> None:
+    def _learn(self, histograms: Rows, labels: Tensor, gram: Tensor | None) -> None:
         self.fit_targets(histograms, one_hot(labels, len(self.classes_)).double(), gram)
 
-    def fit_targets(
-        self, histograms: SparseRows, targets: Tensor, gram: Tensor | None = None
-    ) -> Self:
+    def _learn_from_gram(self, gram: Tensor, labels: Tensor) -> None:
+        self._solve_exactly(gram, one_hot(labels, len(self.classes_)).double())
+
+    def fit_targets(self, histograms: Rows, targets: Tensor, gram: Tensor | None = None) -> Self:
         """Fit the regression to any real targets, which `class_scores` then predicts.
 
         Other stages, such as `TagEmbedding`, call this method. Unlike `fit`, it neither converts
@@ -100,7 +110,7 @@ class IntersectionRidge(IntersectionClassifier):
 
         Parameters
         ----------
-        histograms : SparseRows of shape (n_images, n_columns)
+        histograms : Rows of shape (n_images, n_columns)
             The training vectors, in the library's own sparse format.
         targets : torch.Tensor of shape (n_images, n_targets)
             The float64 values to predict.
@@ -113,26 +123,51 @@ class IntersectionRidge(IntersectionClassifier):
         self
             The fitted estimator.
         """
-        # The constant added to the kernel acts as an intercept.
-        scale = similarity_named(self.similarity).mean_to_itself(histograms) or 1.0
-        ridge = float(self.alpha)
-        device = self._device_for(histograms)
+        device, labels = self._device_for(histograms), targets.argmax(1)
         if len(histograms) <= self.n_landmarks:
             references = histograms
-            gram = (
-                self._shared_similarities(histograms, histograms, device) if gram is None else gram
-            )
-            system, targets = gram.double().div_(scale).add_(1), to_device(targets, gram.device)
-            system.diagonal().add_(ridge)
+            if gram is None:
+                gram = self._shared_similarities(histograms, histograms, device)
+            self._solve_exactly(gram, targets)
         else:
-            references = histograms[self._landmarks(targets.argmax(1))].to(device)
-            system, targets = _normal_equations(
-                histograms, references, targets, similarity_named(self.similarity), scale, ridge
+            rows, similarity = self._landmarks(labels), similarity_named(self.similarity)
+            references, labels = histograms[rows].to(device), labels[rows]
+            scale = float(similarity.to_itself(histograms).mean()) or 1.0
+            equations = _normal_equations(
+                histograms, references, targets, similarity, scale, float(self.alpha)
             )
-        coefficients = torch.cholesky_solve(targets, torch.linalg.cholesky(system))
-        self.references_, self.n_features_in_ = references, histograms.n_columns
-        self.coefficients_, self.intercepts_ = coefficients / scale, coefficients.sum(0)
+            self._solve(*equations, scale)
+        self.directions_, self.n_features_in_ = None, histograms.n_columns
+        if isinstance(references, DenseRows):
+            self.directions_ = _weighted_sum(references, self.coefficients_.float())
+        self._keep(references, labels)
         return self
+
+    def _solve_exactly(self, gram: Tensor, targets: Tensor) -> None:
+        scale = float(gram.diagonal().mean()) or 1.0
+        # The constant added to the kernel acts as an intercept.
+        system = gram.double().div_(scale).add_(1)
+        system.diagonal().add_(float(self.alpha))
+        self._solve(system, to_device(targets, gram.device), scale)
+
+    def _solve(self, system: Tensor, right_side: Tensor, scale: float) -> None:
+        coefficients = torch.cholesky_solve(right_side, torch.linalg.cholesky(system))
+        self.coefficients_, self.intercepts_ = coefficients / scale, coefficients.sum(0)
+
+    def _class_scores(self, X: Array) -> Tensor:
+        vectors = self._new_histograms(X)
+        if self.directions_ is None:
+            return super()._class_scores(vectors)
+        device = self._device_for(vectors)
+        directions, intercepts = (
+            kept_on(part, device) for part in (self.directions_, self.intercepts_)
+        )
+
+        def scores(rows: slice) -> Tensor:
+            products = vectors[rows].to(device).dense() @ directions
+            return (products + intercepts).to(vectors.device)
+
+        return in_chunks(scores, len(vectors), 32 * vectors.n_columns, device)
 
     def _score(self, similarities: Tensor) -> Tensor:
         coefficients, intercepts = (
@@ -141,9 +176,17 @@ class IntersectionRidge(IntersectionClassifier):
         return similarities.double() @ coefficients + intercepts
 
 
+def _weighted_sum(references: DenseRows, coefficients: Tensor) -> Tensor:
+    def of(rows: slice) -> Tensor:
+        return references[rows].to(coefficients.device).dense().T @ coefficients[rows]
+
+    parts = map_chunks(of, len(references), 8 * references.n_columns, coefficients.device)
+    return reduce(torch.add, parts)
+
+
 def _normal_equations(
-    histograms: SparseRows,
-    references: SparseRows,
+    histograms: Rows,
+    references: Rows,
     targets: Tensor,
     similarity: Similarity,
     scale: float,
@@ -155,7 +198,7 @@ def _normal_equations(
     """
     device = references.device
 
-    def kernel(rows: SparseRows) -> Tensor:
+    def kernel(rows: Rows) -> Tensor:
         return (
             shared_similarities(rows, references, similarity, device).double().div_(scale).add_(1)
         )
@@ -163,7 +206,8 @@ def _normal_equations(
     system = kernel(references).mul_(ridge)
     system.diagonal().add_(1e-4)  # repeated photos make Kₘₘ singular
     right_side = system.new_zeros(len(references), targets.shape[1])
-    block_rows = _SIMILARITIES_IN_A_BLOCK // max(len(references), int(histograms.mean_length)) + 1
+    row_length = histograms.mean_length // (8 if isinstance(histograms, DenseRows) else 1)
+    block_rows = _SIMILARITIES_IN_A_BLOCK // max(len(references), int(row_length)) + 1
     for first in range(0, len(histograms), block_rows):
         block = kernel(histograms[first : first + block_rows])
         system.addmm_(block.T, block)

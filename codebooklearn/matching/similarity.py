@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from codebooklearn.core.arrays import Array, as_histograms, as_tensor, match_input_type
+from codebooklearn.core.dense import Rows
 from codebooklearn.core.devices import device_for
 from codebooklearn.core.errors import InputError
 from codebooklearn.similarity import Intersection
@@ -39,7 +40,7 @@ def intersection_kernel(
     >>> cl.intersection_kernel([[1, 2]], [[2, 1], [0, 5]], weights=[10, 1])
     array([[11.,  2.]], dtype=float32)
     """
-    sides = [as_histograms(side) for side in ([A] if B is None or B is A else [A, B])]
+    sides: list[Rows] = [as_histograms(side) for side in ([A] if B is None or B is A else [A, B])]
     where = device_for(device, *sides)
     if (n_columns := sides[0].n_columns) != sides[-1].n_columns:
         raise InputError(

@@ -106,7 +106,7 @@ class ImageModel(Estimator):
         takes the model's device unless it names its own. A default or named stage also takes the
         model's seed.
         """
-        is_default = given is None or (isinstance(given, str) and given == "auto")
+        is_default = is_auto(given)
         if is_default and default is None:
             return None
         is_named = not is_default and isinstance(given, str | os.PathLike)
@@ -121,7 +121,9 @@ class ImageModel(Estimator):
             return FrozenEstimator(
                 copy(fitted) if isinstance(fitted, Estimator) else deepcopy(fitted)
             )
-        stage = clone(stage)
+        given_codebook, stage = getattr(stage, "codebook", None), clone(stage)
+        if group == "encoder" and given_codebook is not None and is_fitted(given_codebook):
+            stage.codebook = given_codebook  # cloning has forgotten its words
         if isinstance(stage, Estimator) and stage.device == "auto":
             stage.device = self.device
         if (is_default or is_named) and "random_state" in stage.get_params(deep=False):
@@ -187,9 +189,11 @@ class ImageModel(Estimator):
             photos, cache=self.cache, skip_unreadable=self.skip_unreadable
         )
 
-    def _fit_codebook(self, bags: Bags, labels: Any, n_words: int) -> Codebook:
+    def _fit_codebook(
+        self, bags: Bags, labels: Any, n_words: int, default: Codebook | None = None
+    ) -> Codebook:
         """Fit the codebook. If it sets no size of its own, it gets at most `n_words` words."""
-        stage = self._stage("codebook", self.codebook, self.default_codebook)
+        stage = self._stage("codebook", self.codebook, default or self.default_codebook)
         if not isinstance(stage, FrozenEstimator) and stage.n_words is None:
             stage.n_words = max(1, min(n_words, int(bags.counts.sum()) // 4))
         codebook: Codebook = unfrozen(stage.fit(bags, labels))
@@ -223,6 +227,10 @@ class ImageModel(Estimator):
         for result, skipped in map_blocks(results_of, len(photos)):
             problems.update(skipped)
             yield result
+
+
+def is_auto(setting: Any) -> bool:
+    return setting is None or (isinstance(setting, str) and setting == "auto")
 
 
 def lacks_codebook(encoder: Any) -> bool:

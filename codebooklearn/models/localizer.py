@@ -13,6 +13,7 @@ from codebooklearn.bags import Bag, Bags, check_positions
 from codebooklearn.codebooks.base import Codebook
 from codebooklearn.core.arrays import Seed, as_generator, as_histograms, as_numpy, as_tensor
 from codebooklearn.core.checks import check_choice, check_integer, check_number
+from codebooklearn.core.dense import gather
 from codebooklearn.core.devices import CPU
 from codebooklearn.core.distributed import common_generator
 from codebooklearn.core.errors import InputError
@@ -233,7 +234,7 @@ class TagLocalizer(ImageModel):
             examples = tagged[draw_rows(len(tagged), _MOST_EXAMPLES, rng)]
             names = [[table.names[tag] for tag in table.of_photos[photo]] for photo in examples]
             encoder = self._stage("encoder", self.encoder, self.default_encoder)
-            if lacks_codebook(encoder):
+            if lacks_codebook(encoder) and isinstance(codebook, encoder.codebook_kind):
                 encoder.codebook = codebook
             self.encoder_ = unfrozen(encoder.fit(bags[examples], names))
             self.embedding_ = TagEmbedding(
@@ -398,7 +399,7 @@ class TagLocalizer(ImageModel):
         photos, tags = self._new_photos(images, tags, "tags")
         table = Tags.read([None] * len(photos) if tags is None else tags, len(photos)).required()
         parts = self._map_batches(lambda bags, _: [self.encoder_.encode(bags)], photos, {})
-        scores = as_numpy(self.embedding_.tag_scores(SparseRows.gather(parts)))
+        scores = as_numpy(self.embedding_.tag_scores(gather(parts)))
         rankings = np.array(self.embedding_.tags_)[np.argsort(-scores, axis=1, kind="stable")]
         names = as_known(table.names, self.tags_)
         precisions = [

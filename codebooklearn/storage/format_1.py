@@ -46,7 +46,7 @@ _NEW_PARAMETERS: dict[str, dict[str, Any]] = {
     "DINOv2": {"batch_size": None},
     "EqualWeights": _BY_INTERSECTION,
     "IdfWeights": _BY_INTERSECTION,
-    "ImageClassifier": {"encoder": None, "letter_case": "auto"},
+    "ImageClassifier": {"encoder": None, "letter_case": "auto", "known_share": 0.9},
     "IntersectionKNN": _BY_INTERSECTION | _LANDMARKS,
     "IntersectionRidge": _BY_INTERSECTION,
     "ModuleFeatures": {"batch_size": 1},  # a module was promised one image at a time
@@ -91,9 +91,9 @@ def _new_fields(name: str, fields: dict[str, Any]) -> dict[str, Any]:
     if name == "BagOfWords":
         return {"n_features_in_": fields["codebook_"]["fields"]["n_features_in_"]}
     if name == "IntersectionRidge":  # the one inside a TagEmbedding has no classes
-        return {"classes_": None}
+        return {"classes_": None, "labels_": None, "directions_": None}
     if name == "ImageClassifier":
-        return {"calibration_": None, "class_sizes_": None}
+        return {"calibration_": None, "class_sizes_": None, "familiarity_": None}
     if name == "TagLocalizer":  # its encoder was made afresh at each call
         settings = {"levels": 0, "n_assignments": 1, "power": 0.5, "device": "auto"}
         encoder = settings | {"codebook": None, "codebook_": fields["codebook_"]}

@@ -8,9 +8,9 @@ from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
 
 from codebooklearn.core.arrays import Array, as_numpy, match_input_type
+from codebooklearn.core.dense import Rows
 from codebooklearn.core.errors import InputError
 from codebooklearn.core.estimator import HistogramEstimator
-from codebooklearn.core.sparse import SparseRows
 from codebooklearn.core.transfers import to_device
 from codebooklearn.similarity import similarity_named
 from codebooklearn.weights.pyramid import count_words, weigh
@@ -128,11 +128,14 @@ class WordWeights(TransformerMixin, HistogramEstimator):  # type: ignore[misc]
 
         Returns
         -------
-        scipy CSR matrix or tensor of shape (n_images, n_columns)
-            The weighted vectors, as a tensor if `X` is one. If `prune` is set, the columns of words
+        scipy CSR matrix, ndarray or tensor of shape (n_images, n_columns)
+            The weighted vectors, as a tensor if `X` is one. Dense vectors stay dense if
+            `similarity` is "dot". If `prune` is set, the columns of words
             whose weight is zero are left out.
         """
         vectors = self._new_histograms(X)
+        if vectors is X and (self.weights_ == 1).all():  # inside a model, a copy is not needed
+            return X
         weights = to_device(self.weights_.copy(), self._device_for(vectors))
         scales = similarity_named(self.similarity).column_scales(weights)
         return match_input_type(weigh(vectors, scales, self.prune), X)
@@ -142,7 +145,7 @@ class WordWeights(TransformerMixin, HistogramEstimator):  # type: ignore[misc]
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
-    def _learn(self, vectors: SparseRows, labels: Array, n_words: int) -> Array:
+    def _learn(self, vectors: Rows, labels: Array, n_words: int) -> Array:
         """Call `learn_weights`. Built-in weightings override this, to stay on the device."""
         given = None if labels is None else as_numpy(labels)
         weights = as_numpy(self.learn_weights(vectors.as_scipy().copy(), given, n_words))
@@ -153,6 +156,6 @@ class WordWeights(TransformerMixin, HistogramEstimator):  # type: ignore[misc]
             )
         return weights
 
-    def _keep(self, weights: Array, vectors: SparseRows) -> Self:
+    def _keep(self, weights: Array, vectors: Rows) -> Self:
         self.weights_, self.n_features_in_ = as_numpy(weights).astype(np.float64), vectors.n_columns
         return self

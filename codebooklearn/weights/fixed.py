@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from codebooklearn.core.arrays import Array
+from codebooklearn.core.dense import DenseRows, Rows
 from codebooklearn.core.registry import register
 from codebooklearn.core.sparse import SparseRows
 from codebooklearn.weights.base import WordWeights
@@ -43,7 +44,7 @@ class EqualWeights(WordWeights):
     [1.0, 1.0, 1.0]
     """
 
-    def _learn(self, vectors: SparseRows, labels: Array, n_words: int) -> Array:
+    def _learn(self, vectors: Rows, labels: Array, n_words: int) -> Array:
         return np.ones(n_words)
 
 
@@ -81,8 +82,10 @@ class IdfWeights(WordWeights):
     [1.1, 1.1, 0.41]
     """
 
-    def _learn(self, vectors: SparseRows, labels: Array, n_words: int) -> Array:
-        def count(part: SparseRows) -> Tensor:
+    def _learn(self, vectors: Rows, labels: Array, n_words: int) -> Array:
+        def count(part: Rows) -> Tensor:
+            if isinstance(part, DenseRows):
+                return part.dense().view(len(part), -1, n_words).any(1).sum(0)
             shape = (len(part), n_words)
             present = SparseRows.from_entries(part.rows, part.columns % n_words, shape)
             return torch.bincount(present.columns, minlength=n_words)

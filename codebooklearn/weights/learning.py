@@ -8,6 +8,7 @@ from torch.nn.functional import pad
 
 from codebooklearn.core.arrays import Array, Integers, Seed, as_classes, as_generator, as_numpy
 from codebooklearn.core.checks import MAX_TRIPLETS, check_choice, check_integer, check_positive
+from codebooklearn.core.dense import Rows
 from codebooklearn.core.distributed import common_generator
 from codebooklearn.core.progress import stage
 from codebooklearn.core.registry import register
@@ -22,6 +23,9 @@ from codebooklearn.weights.sampling import as_triplets, local_triplets, random_t
 from codebooklearn.weights.solve import SOLVERS, Solution, solve
 
 _TRIPLETS_PER_PHOTO, _FEWEST_TRIPLETS, _MOST_TRIPLETS = 40, 2000, 60_000
+# The blocks of a Fisher vector already fit the training photos well, so their weights are held
+# back.
+_USUAL_TRADE_OFF = {"intersection": 1e5, "dot": 1e3}
 
 
 @register("learnt")
@@ -40,10 +44,11 @@ class CodewordWeights(WordWeights):
         The size of the codebook. Column c of a vector belongs to word c modulo `n_words`, so a word
         has one weight in all cells of a spatial pyramid. With None, every column has its own
         weight.
-    c : float, default=1e5
+    c : float, default=None
         The trade-off between satisfying the triplets and keeping the weights small; a higher value
         fits the triplets more closely. It does not depend on the scale of the vectors, because the
-        paper's C is set to c / Σ|Δ|², summed over the first round's triplets.
+        paper's C is set to c / Σ|Δ|², summed over the first round's triplets. None means 1e5 for
+        histogram intersection, and 1e3 for the dot product.
     sampling : {"local", "random"}, default="local"
         How j and k are drawn. "local" draws j among the 15 photos of the class that are most
         similar to i, and k among the 100 most similar photos of other classes. "random" draws them
@@ -111,7 +116,7 @@ class CodewordWeights(WordWeights):
         self,
         n_words: int | None = None,
         *,
-        c: float = 1e5,
+        c: float | None = None,
         sampling: str = "local",
         n_triplets: int | None = None,
         rounds: int = 1,
@@ -143,7 +148,8 @@ class CodewordWeights(WordWeights):
         similarity_named(self.similarity)
         check_choice("solver", self.solver, SOLVERS)
         check_choice("sampling", self.sampling, ["local", "random"])
-        check_positive("c", self.c)
+        if self.c is not None:
+            check_positive("c", self.c)
         check_positive("tol", self.tol)
         check_integer("n_landmarks", self.n_landmarks, 4)
         rounds = check_integer("rounds", self.rounds)
@@ -190,7 +196,8 @@ class CodewordWeights(WordWeights):
             deltas = draw()
             # The first round fixes C, so that later rounds only add terms to the objective and can
             # start from the previous solution.
-            self.C_ = self.c / (float(squared_norms(deltas).sum()) or 1)
+            c = self.c or _USUAL_TRADE_OFF[self.similarity]
+            self.C_ = c / (float(squared_norms(deltas).sum()) or 1)
             solutions, self.history_ = [], []
             for solution, record in self._rounds(deltas, draw, rounds, rng):
                 solutions.append(solution)
@@ -227,9 +234,7 @@ class CodewordWeights(WordWeights):
                 alpha = pad(found.multipliers, (0, len(violated)))
             yield found, record
 
-    def _sample(
-        self, histograms: SparseRows, labels: Integers, rng: np.random.Generator
-    ) -> Integers:
+    def _sample(self, histograms: Rows, labels: Integers, rng: np.random.Generator) -> Integers:
         usual = min(max(_TRIPLETS_PER_PHOTO * len(labels), _FEWEST_TRIPLETS), _MOST_TRIPLETS)
         if self.sampling == "local":
             return local_triplets(

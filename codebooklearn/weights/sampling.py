@@ -8,10 +8,10 @@ from torch import Tensor
 
 from codebooklearn.core.arrays import Array, Integers, as_tensor
 from codebooklearn.core.checks import MAX_TRIPLETS
+from codebooklearn.core.dense import Rows
 from codebooklearn.core.errors import InputError
 from codebooklearn.core.memory import in_chunks
 from codebooklearn.core.ranking import largest
-from codebooklearn.core.sparse import SparseRows
 from codebooklearn.core.transfers import to_device
 from codebooklearn.similarity import Similarity
 
@@ -46,11 +46,7 @@ def random_triplets(labels: Integers, n: int, rng: np.random.Generator) -> Integ
 
 
 def local_triplets(
-    histograms: SparseRows,
-    labels: Integers,
-    n: int,
-    rng: np.random.Generator,
-    similarity: Similarity,
+    histograms: Rows, labels: Integers, n: int, rng: np.random.Generator, similarity: Similarity
 ) -> Integers:
     """Draw triplets among each anchor's nearest neighbours, since those decide a kNN vote."""
     device = histograms.device

@@ -1,1 +1,1 @@
-# The task's own bag of words. For classifying, levels, n_assignments and power set it up.
+# The task's own encoder. For classifying, that depends on the features and the other settings.

@@ -2,7 +2,7 @@
 defaults:
   - /schema@_here_: classify
   - /features: dense
-  - /codebook: kmeans
+  - /codebook: auto
   - /encoder: auto
   - /weights: auto
   - /classifier: auto

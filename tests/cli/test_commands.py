@@ -151,9 +151,10 @@ def test_every_option_builds(run, option):
     model.check_settings()
     if group == "task":
         assert type(model) is registrations_in("task")[name].target
+        assert (model.codebook is None) == (name == "classify")  # whose encoder chooses it
         for part, default in (
             (model.features, model.default_features),
-            (model.codebook, model.default_codebook),
+            (model.codebook or model.default_codebook, model.default_codebook),
         ):
             assert settings_of(part) == settings_of(default)
     else:

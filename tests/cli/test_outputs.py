@@ -1,8 +1,12 @@
 """What the commands say of their data, and what they leave in their folders."""
 
+import csv
 import json
 import shutil
 from pathlib import Path
+
+import pytest
+from PIL import Image
 
 import codebooklearn as cl
 
@@ -88,3 +92,33 @@ def test_overlays_are_replaced_and_never_taken_for_photos(run, folder, photos):
     run(*localize, "tags=cup", status=2)
     run(*localize, "tags=cup", "overwrite=true")
     assert files_in("new") == {"2024-holiday-1-beach.jpg", "0000-2024_holiday_1_beach-0-cup.jpg"}
+
+
+def test_a_classifier_is_questioned_extended_and_evaluated(run, photos):
+    copied([photo for photo in photos[:21] if photo.parent.name != "rocket"], "data")
+    Path("data/cat/00.png").rename("data/cup/00.png")
+    assert (
+        "features=dinov2" in run("train", "data=data", "encoder=fisher", "codebook.n_words=128").err
+    )
+    suspects = json.loads(Path("run/metrics.json").read_text())["suspects"]
+    assert suspects[0] == {"path": "data/cup/00.png", "label": "cup", "looks_like": "cat"}
+    page = Path("run/report.html").read_text()
+    assert all(title in page for title in ("look mislabelled", "What spoke for the class"))
+
+    copied(photos[2:21:3], "more")
+    assert "rocket  7" in run("add", "model=run", "data=more").out
+    copied(photos[21:], "new")
+    Image.new("RGB", (99, 99), "blue").save("blank.png")
+    rows = list(csv.DictReader(run("predict", "model=run", "data=new", "top=9").out.splitlines()))
+    assert [row["label"] for row in rows] == ["cat", "cup", "rocket"]
+    chances = [float(rows[0][f"probability{rank}"]) for rank in ("", "_2", "_3")]
+    assert (sum(chances), chances) == (pytest.approx(1, abs=1e-3), sorted(chances, reverse=True))
+    assert run("predict", "model=run", "data=blank.png").out.endswith(",no\n")
+
+    Path("new/cat/21.png").rename("new/cup/21.png")
+    for _ in range(2):
+        table = [line.split() for line in run("evaluate", "model=run", "data=new").out.splitlines()]
+    assert ["cup", "2", "100%", "50%"] in table
+    assert Path("evaluation/confusion.csv").read_text().splitlines()[2] == "cup,1,1,0"
+    assert "precision" in Path("evaluation/report.html").read_text()
+    run("evaluate", "model=run", "data=new", "output=run", "overwrite=true", status=2)

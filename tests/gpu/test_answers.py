@@ -77,6 +77,24 @@ def test_classifying(gpu, thumbnails, scenes, tmp_path):
     assert np.array_equal(ours.predict(thumbnails), theirs.predict(thumbnails))
 
 
+@pytest.mark.parametrize("kind", [cl.FisherVectors, cl.VLAD])
+def test_classifying_dense_vectors(gpu, thumbnails, scenes, kind, tmp_path):
+    labels, bags = [scene.label for scene in scenes[:12]], FEATURES.transform(thumbnails)
+
+    def fitted(device):
+        book = cl.GaussianMixtureCodebook(40, n_iterations=1, samples_per_word=4)
+        model = cl.ImageClassifier(
+            encoder=kind(), codebook=book, weights="equal", classifier="ridge", device=device
+        )
+        return model.fit(bags[:9], labels[:9]).add(bags[9:], labels[9:])
+
+    ours = reloaded(fitted("cuda"), tmp_path)
+    answers, expected = ours.classify(bags), ours.set_params(device="cpu").classify(bags)
+    np.testing.assert_allclose(answers.scores, expected.scores, atol=2e-3)
+    assert answers.labels.tolist() == fitted("cpu").predict(bags).tolist() == labels
+    assert answers.is_copy.all()
+
+
 def test_searching(gpu, pictures, tmp_path):
     def answers(device):
         codebook = cl.GraphCodebook(12, n_layers=2, n_iterations=1, samples_per_word=3, paths=2)

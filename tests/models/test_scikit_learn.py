@@ -64,7 +64,8 @@ def taking_rows(kind):
     def converting(method):
         return lambda self, X, *rest: method(self, as_images(X), *rest)
 
-    names = [name for name in ("predict", "decision_function", "score") if hasattr(kind, name)]
+    called = ("predict", "predict_proba", "decision_function", "score")
+    names = [name for name in called if hasattr(kind, name)]
     methods = {name: converting(getattr(kind, name)) for name in names}
     methods["fit"] = lambda self, X, y=None: kind.fit(self, as_images(X), y)
     return type(f"{kind.__name__}OfRows", (kind,), methods | {"__module__": __name__})

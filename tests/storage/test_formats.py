@@ -19,6 +19,10 @@ from tests.storage.every_class import HISTOGRAMS, NETWORK, answers_of
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 CLASSES = FIXTURES / "format_1/classes"
 ANSWERS = json.loads((CLASSES / "answers.json").read_text())
+# These were defaults in format 1. They are kept, and so now show as settings.
+ANSWERS["unfitted_model"] = (
+    "ImageClassifier(levels=2, n_assignments=3, power=0.5, weights=CodewordWeights(c=5))"
+)
 WITH_TENSORS = [name for name in ANSWERS if any((CLASSES / name).glob("*.safetensors"))]
 
 

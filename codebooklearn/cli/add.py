@@ -1,0 +1,35 @@
+"""`add`: more photos for a search index, or more examples for a classifier."""
+
+from codebooklearn.cli.loading import expecting
+from codebooklearn.cli.options import Text
+from codebooklearn.cli.terminal import note, note_skipped, print_table, watching
+from codebooklearn.core.distributed import on_rank_zero
+from codebooklearn.core.outputs import REPORT, delete_report, run_folder
+from codebooklearn.data.datasets import read_labelled, read_photos
+from codebooklearn.data.folders import absolute
+from codebooklearn.models.classifier import ImageClassifier
+from codebooklearn.models.search import ImageSearch
+from codebooklearn.storage.folders import editing
+
+
+def add(*, model: Text, data: Text, device: str = "auto") -> None:
+    with watching(quiet=True), editing(model, device) as loaded:
+        is_classifier = isinstance(loaded, ImageClassifier)
+        if is_classifier:
+            photos, labels = read_labelled(data, loaded.letter_case)
+        else:
+            expecting(ImageSearch, loaded, model)
+            photos, labels = list(dict.fromkeys(map(absolute, read_photos(data)))), None
+        asked, loaded.skip_unreadable = loaded.skip_unreadable, True
+        loaded.add(photos, labels).skip_unreadable = asked
+    note_skipped(loaded.skipped_)
+    n_added = len(photos) - len(loaded.skipped_)
+    if not is_classifier:
+        print(f"added {n_added:,}; the index holds {loaded.index_.n_photos:,}")
+        return
+    print(f"added {n_added:,}")
+    print_table(
+        ["class", "training photos"], zip(loaded.classes_, loaded.class_sizes_, strict=True)
+    )
+    if on_rank_zero(lambda: delete_report(run_folder(model))):
+        note(f"deleted {run_folder(model) / REPORT}, which described the model as it was")
