@@ -18,7 +18,9 @@ from codebooklearn.report.words import word_gallery
 from codebooklearn.weights.learning import CodewordWeights
 
 _MOST_PHOTOS, _MOST_EXPLAINED = 12, 6
-_SUSPECT_ODDS = 5  # a label is suspect if another class is this many times as likely
+# A label is suspect if another class is this many times as likely: twice the number of classes,
+# within these bounds. With more classes, some wrong one comes out ahead more often by chance.
+_LEAST_ODDS, _MOST_ODDS = 5, 30
 _BALANCED = "Each accuracy is the mean over the classes, so that small classes count equally."
 
 
@@ -51,7 +53,8 @@ def judge(
 def suspects_among(judged: Sequence[Judged], model: ImageClassifier) -> list[Judged]:
     """Return the held-out photos whose label the model finds very unlikely, most suspect first."""
     assert model.calibration_ is not None
-    least_lead = np.log(_SUSPECT_ODDS) / model.calibration_.sharpness
+    odds = np.clip(2 * len(model.classes_), _LEAST_ODDS, _MOST_ODDS)
+    least_lead = np.log(odds) / model.calibration_.sharpness
     return sorted((row for row in judged if row.lead > least_lead), key=lambda row: -row.lead)
 
 
@@ -124,7 +127,7 @@ def of_training(
         Section("Classifier", text, headlines, tables),
         Section("Classes", tables=[Table(*class_table(model, judged))]),
         *_mistakes(judged, "test" if is_tested else "held-out training"),
-        *_suspects(suspects),
+        *_suspects(suspects, are_shown_above=not is_tested),
         *_evidence(model, judged),
         *_learnt_weights(model, photos, labels),
         *supervision(model.codebook_),
@@ -172,17 +175,17 @@ def _mistakes(judged: Sequence[Judged], kind: str) -> list[Section]:
     return [Section("Mistakes", text, plots=[plot], strips=[worst])]
 
 
-def _suspects(suspects: Sequence[Judged]) -> list[Section]:
+def _suspects(suspects: Sequence[Judged], are_shown_above: bool) -> list[Section]:
     if not suspects:
         return []
     text = (
-        f"When they were held out, {len(suspects):,} training photos were at least {_SUSPECT_ODDS} "
-        "times as likely to be of another class as of their own. Check their labels."
+        f"When they were held out, {len(suspects):,} training photos were far more likely to be of "
+        "another class than of their own. Check their labels."
     )
     rows = [[row.photo, row.label, row.guess] for row in suspects[:MOST_ROWS]]
     pictures = [
         Picture.of_photo(Canvas(row.photo).photo, f"{row.photo.name}: {row.label} or {row.guess}?")
-        for row in suspects[:_MOST_PHOTOS]
+        for row in suspects[: 0 if are_shown_above else _MOST_PHOTOS]
     ]
     table = Table(["photo", "label", "looks like"], rows)
     return [Section("Photos that look mislabelled", text, tables=[table], strips=[pictures])]
