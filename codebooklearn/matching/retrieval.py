@@ -41,7 +41,8 @@ class Retrieval:
     """The settings of one search.
 
     `examples` are the rows of indexed photos that join each query. `mirror` gives the bag of a
-    photo's mirror image, and is known only for our own keypoints, whose frames can be trusted.
+    photo's mirror image, if that can be had. `trusts_frames` says that sizes and angles are our
+    own.
     """
 
     index: InvertedIndex
@@ -52,6 +53,7 @@ class Retrieval:
     weights: Array
     examples: Integers
     mirror: Callable[[Bag], Bag] | None
+    trusts_frames: bool
 
     def hits(self, bags: Bags, excluded: Excluded) -> list[list[Hit]]:
         """Return each query's hits, best first."""
@@ -104,7 +106,7 @@ class Retrieval:
         if not self.n_verified or not n_columns:
             return
         reranking.verify(self.n_verified, by_frames=n_columns == 4)
-        if n_columns == 4 and self.mirror is None:
+        if n_columns == 4 and not self.trusts_frames:
             reranking.verify_again_by_positions(min(self.n_verified, _VERIFIED_TWICE))
         if self.expand and reranking.expand(self.min_inliers):
             reranking.verify(self.n_verified, by_frames=n_columns == 4)

@@ -56,7 +56,7 @@ def candidates(model: "ImageClassifier", encoder: Encoder) -> tuple[Stages, Stag
 def _set_up(
     model: "ImageClassifier", group: str, choices: Sequence[Any], encoder: Encoder
 ) -> Stages:
-    candidates = {}
+    stages = {}
     for given in choices:
         stage = model._stage(group, given)
         kind = type(unfrozen(stage))
@@ -68,8 +68,8 @@ def _set_up(
             if isinstance(stage, WordWeights):
                 stage.n_words = encoder.n_words_
         registration = registration_of(kind)
-        candidates[registration.name if registration else kind.__name__] = stage
-    return candidates
+        stages[registration.name if registration else kind.__name__] = stage
+    return stages
 
 
 def new_encoder(model: "ImageClassifier", has_global: bool = False) -> Any:

@@ -29,8 +29,10 @@ from codebooklearn.core.registry import register
 from codebooklearn.core.sampling import draw_rows
 from codebooklearn.data.collections import read_collection
 from codebooklearn.data.images import Region
+from codebooklearn.features.dense import DenseSIFT
 from codebooklearn.features.extractor import Extractor, Folder
 from codebooklearn.features.keypoints import KeypointSIFT, SIFTKeypoints
+from codebooklearn.features.neural import NetworkFeatures
 from codebooklearn.matching.index import Hits, InvertedIndex, exclusions
 from codebooklearn.matching.objects import MOST_NEGATIVES, object_weights
 from codebooklearn.matching.retrieval import Hit, Retrieval
@@ -428,6 +430,7 @@ class ImageSearch(ImageModel):
             weights,
             index.segment_list_.locate(examples) if examples and use_examples else np.arange(0),
             features._mirrored if isinstance(features, SIFTKeypoints) else None,
+            isinstance(features, SIFTKeypoints | DenseSIFT | NetworkFeatures),
         )
 
     def _known(self, name: str | None) -> tuple[Array, list[Id]]:
