@@ -37,6 +37,11 @@ def usual_size(n_descriptors: int) -> int:
     return min(max(n_descriptors // 64, 1), 2**16)
 
 
+def supported_size(n_words: int, n_descriptors: int) -> int:
+    """Lower a codebook's size until there are four descriptors to learn each word from."""
+    return max(1, min(n_words, n_descriptors // 4))
+
+
 class Codebook(Estimator):
     """The base class of codebooks, which learn visual words and assign descriptors to them.
 

@@ -8,7 +8,7 @@ from sklearn.base import TransformerMixin, clone
 from torch import Tensor
 
 from codebooklearn.bags import Bag, Bags, Chunk, require_bags
-from codebooklearn.codebooks.base import Codebook
+from codebooklearn.codebooks.base import Codebook, supported_size
 from codebooklearn.codebooks.kmeans import KMeansCodebook
 from codebooklearn.core.arrays import Array, as_points, as_tensor, as_vectors, match_input_type
 from codebooklearn.core.dense import DenseRows, Rows, gather
@@ -239,7 +239,7 @@ class Encoder(TransformerMixin, Estimator):  # type: ignore[misc]
 
     def _usual_words(self, bags: Bags) -> int:
         """Return the size for a codebook that sets none."""
-        return max(1, min(_MOST_WORDS, int(bags.counts.sum()) // 4))
+        return supported_size(_MOST_WORDS, int(bags.counts.sum()))
 
     def _bytes_per_photo(self) -> int:
         """Return the scratch space that a photo takes, however few descriptors it has."""

@@ -11,7 +11,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags
 
 from codebooklearn.bags import Bags, as_bags
-from codebooklearn.codebooks.base import Codebook
+from codebooklearn.codebooks.base import Codebook, supported_size
 from codebooklearn.core.arrays import Seed
 from codebooklearn.core.distributed import map_blocks
 from codebooklearn.core.errors import InputError
@@ -195,7 +195,7 @@ class ImageModel(Estimator):
         """Fit the codebook. If it sets no size of its own, it gets at most `n_words` words."""
         stage = self._stage("codebook", self.codebook, default or self.default_codebook)
         if not isinstance(stage, FrozenEstimator) and stage.n_words is None:
-            stage.n_words = max(1, min(n_words, int(bags.counts.sum()) // 4))
+            stage.n_words = supported_size(n_words, int(bags.counts.sum()))
         codebook: Codebook = unfrozen(stage.fit(bags, labels))
         return codebook
 

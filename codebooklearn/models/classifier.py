@@ -535,7 +535,8 @@ class ImageClassifier(ClassifierMixin, ImageModel):  # type: ignore[misc]
         self, photos: list[Any] | Bags, given: Array, known: NDArray[Any] | None = None
     ) -> NDArray[Any]:
         """Return a label for each photo, with spellings merged with each other and with `known`."""
-        classes, numbers = as_classes(given, len(photos), fewest=2 if known is None else 1)
+        fewest = 2 if known is None else 1
+        classes, numbers = as_classes(given, len(photos), fewest=fewest)
         labels = classes[numbers].tolist()
         if classes.dtype.kind == "U":
             are_folders = not isinstance(photos, Bags) and all(
@@ -549,7 +550,7 @@ class ImageClassifier(ClassifierMixin, ImageModel):  # type: ignore[misc]
                 raise InputError(
                     f"the classes are such as {known[0].item()!r}: give labels of that type"
                 )
-        merged, numbers = as_classes(labels, len(photos), fewest=2 if known is None else 1)
+        merged, numbers = as_classes(labels, len(photos), fewest=fewest)
         return merged[numbers].astype(
             merged.dtype if merged.dtype.kind == "U" or known is not None else classes.dtype
         )
