@@ -29,7 +29,7 @@ class Task(NamedTuple):
 TASKS = {
     "classify": Task(256, "predict", lambda model, photo: model.predict([photo])),
     "search": Task(16_384, "search", lambda model, photo: model.search([photo])),
-    "localize": Task(1000, "localize", lambda model, photo: model.heatmap(photo, model.tags_[0])),
+    "localize": Task(1000, "localize", lambda model, photo: model.segment(photo)),
 }
 _QUERIES = 20
 

@@ -22,7 +22,7 @@ RESULTS = [
     "matching.index.Hits",
     "models.classifier.Predictions",
     "models.search.VerifiedHits",
-    "supervision.heatmaps.Localization",
+    "localization.result.Localization",
     "weights.solve.Solution",
 ]
 FUNCTIONS = [

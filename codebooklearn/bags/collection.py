@@ -22,6 +22,7 @@ from codebooklearn.core.transfers import joined, to_device
 
 Result = TypeVar("Result")
 
+_FEWEST_TOKEN_DIMS = 256
 _SCRATCH_PER_DESCRIPTOR = 400  # bytes that words, cells and counts take while a chunk is encoded
 
 
@@ -175,9 +176,19 @@ class Bags:
         return 0 if whole is None else len(whole)
 
     @property
+    def are_tokens(self) -> bool:
+        """Whether these seem to be a network's features: long ones, or with global descriptors."""
+        return self.n_dims >= _FEWEST_TOKEN_DIMS or self.n_global_dims > 0
+
+    @property
     def is_blank(self) -> np.ndarray[Any, Any]:
         """Whether each photo shows nothing: it is flat, is pure noise, or has no descriptors."""
         return np.array([bag.is_blank or not len(bag) for bag in self._bags], dtype=bool)
+
+    @property
+    def thumbnails(self) -> Iterator[Tensor | None]:
+        """The `Bag.thumbnail` of each photo in turn."""
+        return (bag.thumbnail for bag in self._as_held())
 
     @property
     def sizes(self) -> list[tuple[int, int]]:
@@ -288,6 +299,7 @@ class Bags:
             torch.repeat_interleave(to_device(counts, device), output_size=int(counts.sum())),
             to_device(self.sizes, device, torch.int64).view(-1, 2),
             _global_descriptors(bags, device),
+            [bag.thumbnail for bag in bags],
         )
 
     def _as_held(self) -> Iterator[Bag]:

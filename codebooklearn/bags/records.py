@@ -39,6 +39,9 @@ class Bag:
         A descriptor of the whole photo, such as a network's class token. It is on the CPU.
     is_blank : bool, default=False
         Whether the photo is one flat colour or pure noise, and so shows nothing.
+    thumbnail : Tensor of shape (n_rows, n_columns, 3), default=None
+        The photo in uint8 RGB, at most 128 pixels long, whose edges the localiser's masks follow.
+        It is on the CPU. The extractors of SIFT keypoints give none.
 
     Examples
     --------
@@ -57,6 +60,7 @@ class Bag:
     problem: str | None = None
     global_descriptor: Tensor | None = None
     is_blank: bool = False
+    thumbnail: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.descriptors)
@@ -68,8 +72,9 @@ class Bag:
 
     @property
     def nbytes(self) -> int:
-        """The number of bytes that the descriptors and the frames take."""
-        return self.descriptors.nbytes + self.frames.nbytes
+        """The bytes of the descriptors and frames and, if those are on the CPU, the thumbnail."""
+        parts = (self.descriptors, self.frames, self.thumbnail if self.descriptors.is_cpu else None)
+        return sum(part.nbytes for part in parts if part is not None)
 
     @property
     def positions(self) -> Tensor:
@@ -130,8 +135,15 @@ class StoredBag:
 
     def read(self) -> Bag:
         tensors = safetensors.torch.load_file(self.path)
-        whole = tensors.get("global_descriptor")
-        return Bag(tensors["descriptors"], tensors["frames"], self.size, None, whole, self.is_blank)
+        extras = {name: tensors.get(name) for name in ("global_descriptor", "thumbnail")}
+        return Bag(
+            tensors["descriptors"],
+            tensors["frames"],
+            self.size,
+            None,
+            is_blank=self.is_blank,
+            **extras,
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,6 +165,8 @@ class Chunk:
         The (height, width) of each photo.
     global_descriptors : Tensor of shape (n_images, n_global_dims), default=None
         Each photo's descriptor of itself as a whole, or zeros for a photo that has none.
+    thumbnails : sequence of Tensor or None, default=()
+        Each photo's `Bag.thumbnail`, on the CPU.
 
     Examples
     --------
@@ -169,6 +183,7 @@ class Chunk:
     image_index: Tensor  # each descriptor's photo, counted from the chunk's first
     sizes: Tensor
     global_descriptors: Tensor | None = None
+    thumbnails: Sequence[Tensor | None] = ()
 
     def __len__(self) -> int:
         return len(self.sizes)

@@ -5,7 +5,7 @@ from codebooklearn.cli.options import Text
 from codebooklearn.cli.terminal import note, note_skipped, print_table, watching
 from codebooklearn.core.distributed import on_rank_zero
 from codebooklearn.core.outputs import REPORT, delete_report, run_folder
-from codebooklearn.data.datasets import read_labelled, read_photos
+from codebooklearn.data.datasets import read_labelled, read_optionally_tagged
 from codebooklearn.data.folders import absolute
 from codebooklearn.models.classifier import ImageClassifier
 from codebooklearn.models.search import ImageSearch
@@ -19,9 +19,11 @@ def add(*, model: Text, data: Text, device: str = "auto") -> None:
             photos, labels = read_labelled(data, loaded.letter_case)
         else:
             expecting(ImageSearch, loaded, model)
-            photos, labels = list(dict.fromkeys(map(absolute, read_photos(data)))), None
+            listed, tags = read_optionally_tagged(data)
+            photos = list(map(absolute, listed))
         asked, loaded.skip_unreadable = loaded.skip_unreadable, True
-        loaded.add(photos, labels).skip_unreadable = asked
+        loaded.add(photos, **({"labels": labels} if is_classifier else {"tags": tags}))
+        loaded.skip_unreadable = asked
     note_skipped(loaded.skipped_)
     n_added = len(photos) - len(loaded.skipped_)
     if not is_classifier:

@@ -29,9 +29,9 @@ COMMANDS = {
         f"""usage: codebooklearn train data=PATH [output=run] [key=value ...] [--multirun] [--cfg]
 
   data=PATH           a folder with a folder for each class, or a table of paths and labels or
-                      tags; for search, any folder of photos
+                      tags; a COCO file; or, for search, any folder of photos
   output=PATH         gets model/, metrics.json, config.yaml and report.html
-  test=PATH           labelled photos on which to score a classifier
+  test=PATH           labelled or tagged photos on which to score the model
   config=FILE         settings from a YAML file, such as an earlier run's config.yaml
   codebook=PATH       use the words of a saved model or codebook
   plugins=MODULE      import stages of your own; every command takes this
@@ -49,23 +49,25 @@ These keys choose the task and its stages:""",
     ),
     "predict": Command(
         "predict",
-        "label photos, as CSV on standard output",
+        "label or tag photos, as CSV on standard output",
         f"""usage: codebooklearn predict model=PATH data=PATH [top=1]
 
 {_MODEL}
 {_PHOTOS}
-  top=1               how many of the likeliest labels to give, each with its probability
+  top=1               how many of the likeliest labels or tags to give, with their probabilities
   known_share=0.9     the share of photos of known classes that should pass as known
+  threshold=0.3       the probability from which a photo has a tag
 {_DEVICE}""",
     ),
     "evaluate": Command(
         "evaluate",
-        "score a classifier on labelled photos",
+        "score a classifier or a model of tags on photos whose answers are known",
         f"""usage: codebooklearn evaluate model=PATH data=PATH [output=evaluation]
 
 {_MODEL}
-  data=PATH           a folder with a folder for each class, or a table of paths and labels
-  output=PATH         gets metrics.json, confusion.csv and report.html
+  data=PATH           a folder with a folder for each class, a table of paths and labels or
+                      tags, or a COCO file
+  output=PATH         gets metrics.json, report.html and, for a classifier, confusion.csv
   overwrite=false     replace another run there; an earlier evaluation is always replaced
   report=true         write report.html
 {_DEVICE}""",
@@ -78,6 +80,7 @@ These keys choose the task and its stages:""",
 {_MODEL}
 {_PHOTOS}
   k=10                hits for each photo
+  mode=object         object finds the very same thing, and kind finds things of the same kind
   box=[l,t,r,b]       look only for this part, in pixels
   object=NAME         use a known object's weights and examples
   format=table        table, csv or json
@@ -90,7 +93,8 @@ These keys choose the task and its stages:""",
 
 {_MODEL}
 {_PHOTOS};
-                      for a classifier, class folders or a table with labels
+                      for a classifier, class folders or a table with labels; an index keeps a
+                      table's tags
 {_DEVICE}""",
     ),
     "remove": Command(
@@ -108,8 +112,9 @@ These keys choose the task and its stages:""",
 
 {_MODEL}
 {_PHOTOS}
-  tags=TEXT           tags to look for; by default the table's, or else those suggested
+  tags=TEXT           tags to look for; by default the table's, or else those predicted
   output=PATH         gets a picture for each photo and tag
+  masks=false         also write a PNG label map for each photo, and masks.json in COCO's format
   overwrite=false     replace earlier pictures there
 {_DEVICE}""",
     ),
@@ -119,7 +124,8 @@ These keys choose the task and its stages:""",
         f"""usage: codebooklearn reproduce experiment=NAME [data=PATH] [key=value ...] [--cfg]
 
   experiment=NAME     Cai et al.: synthetic, graz, scene15, oxford, convergence
-                      Cao et al.: ukbench, tagged, regions, localization, timing
+                      Cao et al.: ukbench, tagged, adapted, regions, localization, timing
+                      our own: annotation, segmentation, kinds
   data=PATH           the data set, in its published layout
   config=FILE         settings from a YAML file, such as an earlier run's config.yaml
   output=PATH         gets metrics.json, config.yaml and report.html (default: reproduction)

@@ -9,16 +9,17 @@ from codebooklearn.storage.folders import load
 Model = TypeVar("Model", bound=Estimator)
 
 
-def open_model(path: str, kind: type[Model], device: str) -> Model:
+def open_model(path: str, kind: type[Model] | tuple[type[Model], ...], device: str) -> Model:
     """The model, set to go on past unreadable photos, as all commands do."""
     model: Model = expecting(kind, load(path, device), path).set_params(skip_unreadable=True)
     return model
 
 
-def expecting(kind: type[Model], model: Any, path: str) -> Model:
+def expecting(kind: type[Model] | tuple[type[Model], ...], model: Any, path: str) -> Model:
     if not isinstance(model, kind):
+        names = " or ".join(each.__name__ for each in (kind if isinstance(kind, tuple) else [kind]))
         raise InputError(
-            f"{path} holds {type(model).__name__}, and this command needs {kind.__name__}: "
+            f"{path} holds {type(model).__name__}, and this command needs {names}: "
             "train with the matching task="
         )
     return model

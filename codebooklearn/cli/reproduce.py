@@ -17,7 +17,8 @@ from codebooklearn.report.page import Picture, Section, Table
 
 EXPERIMENTS = (
     "synthetic", "graz", "scene15", "oxford", "convergence",
-    "ukbench", "tagged", "regions", "localization", "timing",
+    "ukbench", "tagged", "regions", "localization", "timing", "adapted",
+    "annotation", "segmentation", "kinds",
 )  # fmt: skip
 _HEADER = ["setting", "method", "ours", "paper"]
 
@@ -43,7 +44,7 @@ def reproduce(
     name = options.pop("kind")
     for key, default in keyword_defaults(_protocol(name)).items():
         if type(default) is int:
-            check_integer(f"experiment.{key}", options[key])
+            check_integer(f"experiment.{key}", options[key], low=int(key != "n_composed"))
     metrics: dict[str, Any] = {"experiment": name, "device": str(resolve_device(device))}
     with watching() as seconds:
         findings: Findings = _protocol(name)(Setup(data, run.cache, device), **options)

@@ -20,18 +20,18 @@ Labelled = tuple[list[Path], list[str]]
 
 def read_test_set(path: PathLike) -> Labelled:
     """List labelled photos. In a folder of splits, those are the photos of the test split."""
-    return read_labelled(_test_split(path) or path, letter_case="keep")
+    return read_labelled(test_split(path) or path, letter_case="keep")
 
 
 def read_test_split(data: PathLike) -> Labelled | None:
-    return read_test_set(split) if (split := _test_split(data)) else None
+    return read_test_set(split) if (split := test_split(data)) else None
 
 
 def note_splits(data: PathLike, is_scored: bool) -> None:
     """Say what is done with each folder, if the data are laid out as train/ and test/."""
     if not (splits := _splits_of(data)):
         return
-    root, scored = existing_path(data), _test_split(data) if is_scored else None
+    root, scored = existing_path(data), test_split(data) if is_scored else None
     note(f"training on {splits['train']}" + (f", and testing on {scored}" if scored else ""))
     used = {folder.relative_to(root).parts[0] for folder in (splits["train"], scored) if folder}
     for folder in subfolders(root):
@@ -89,6 +89,6 @@ def _splits_of(data: PathLike) -> dict[str, Path]:
     return split_folders(root) if (root := existing_path(data)).is_dir() else {}
 
 
-def _test_split(data: PathLike) -> Path | None:
+def test_split(data: PathLike) -> Path | None:
     splits = _splits_of(data)
     return splits.get("test", splits.get("validation"))

@@ -25,6 +25,7 @@ def search(
     model: Text,
     data: Text,
     k: int = 10,
+    mode: str = "object",
     box: list[float] | None = None,
     object: Text | None = None,
     format: str = "table",
@@ -34,7 +35,7 @@ def search(
     photos = read_photos(data)
     with watching(quiet=True):
         hits = open_model(model, ImageSearch, device).search(
-            photos, k, [box] * len(photos), object=object
+            photos, k, [box] * len(photos), mode=mode, object=object
         )
     note_skipped(hits.problems)
     if format == "json":
@@ -51,6 +52,8 @@ def search(
             rows.append([photo, rank, hit["id"], hit["score"], hit["inliers"], verdict])
         if not hits.ids[query]:
             rows.append([photo, "", "", "", "", "unreadable" if query in hits.problems else "no"])
+    if mode == "kind":  # its hits are not verified
+        header, rows = header[:-2], [row[:-2] for row in rows]
     if format == "csv":
         write_table(sys.stdout, header, rows)
     else:

@@ -9,7 +9,14 @@ import numpy as np
 from codebooklearn.cli.options import Settings, Text
 from codebooklearn.cli.runs import Run
 from codebooklearn.cli.schemas import build_model, store_schemas
-from codebooklearn.cli.scoring import note_splits, read_test_set, read_test_split, score_test_set
+from codebooklearn.cli.scoring import (
+    note_splits,
+    read_test_set,
+    read_test_split,
+    score_test_set,
+    test_split,
+)
+from codebooklearn.cli.tag_scoring import TaggedTestSet, score_tags
 from codebooklearn.cli.terminal import note, note_skipped, print_table, watching
 from codebooklearn.core.checks import check_choice
 from codebooklearn.core.devices import resolve_device
@@ -23,7 +30,7 @@ from codebooklearn.features.neural import NetworkFeatures
 from codebooklearn.models.classifier import ImageClassifier
 from codebooklearn.models.localizer import TagLocalizer
 from codebooklearn.models.search import ImageSearch
-from codebooklearn.report import classification, tasks
+from codebooklearn.report import classification, tagging, tasks
 from codebooklearn.report.page import Section
 from codebooklearn.storage.folders import save
 
@@ -65,8 +72,8 @@ def train(
     )
     model.check_settings()
     metrics: Metrics = {"model": type(model).__name__, "device": str(resolve_device(device))}
-    if test and not isinstance(model, ImageClassifier):
-        raise InputError("test= scores a classifier: leave it out for this task")
+    if test and isinstance(model, ImageSearch):
+        raise InputError("test= scores a classifier or a model of tags: leave it out for a search")
     with watching() as seconds:
         photos, results, draw = fit(model, data, test)
         note_skipped(model.skipped_)
@@ -90,7 +97,7 @@ def fit(model: Any, data: str, test: str | None = None) -> Trained:
         return _fit_classifier(model, data, test)
     if isinstance(model, ImageSearch):
         return _fit_search(model, data)
-    return _fit_localizer(model, data)
+    return _fit_localizer(model, data, test)
 
 
 def _fit_classifier(model: ImageClassifier, data: str, test: str | None) -> Trained:
@@ -156,9 +163,10 @@ def _fit_search(model: ImageSearch, data: str) -> Trained:
     return photos, {"n_words": model.codebook_.n_words_}, lambda: tasks.search(model)
 
 
-def _fit_localizer(model: TagLocalizer, data: str) -> Trained:
+def _fit_localizer(model: TagLocalizer, data: str, test: str | None) -> Trained:
     photos, tags = read_tagged(data, model.letter_case)
-    note_splits(data, is_scored=False)
+    note_splits(data, is_scored=test is None)
+    tested = TaggedTestSet.read(source) if (source := test or test_split(data)) else None
     model.fit(photos, tags)
     print_table(
         ["tag", "photos", "WordNet sense"],
@@ -168,4 +176,10 @@ def _fit_localizer(model: TagLocalizer, data: str) -> Trained:
         ),
     )
     metrics = {"n_words": model.codebook_.n_words_, "tags": model.tags_, "senses": model.senses_}
-    return photos, metrics, lambda: tasks.localisation(model, photos, tags)
+    results = score_tags(model, tested) if tested else {}
+
+    def draw() -> list[Section]:
+        on_test = tagging.of_evaluation(model, results) if tested else []
+        return [*on_test, *tagging.of_training(model, photos, tags)]
+
+    return photos, metrics | {f"test_{name}": value for name, value in results.items()}, draw

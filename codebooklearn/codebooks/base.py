@@ -326,18 +326,17 @@ class Codebook(Estimator):
         """Learn a vocabulary, on the points' device, from points mapped by `transform_`."""
         descriptors = as_numpy(self.transform_.inverse_transform(points))
         words = as_points(self.learn_words(descriptors, n_words, rng), "words", points.device, 1)
-        if words.shape[1] != points.shape[1]:
+        if words.shape[1] != descriptors.shape[1]:
             raise InputError(
                 f"{type(self).__name__}.learn_words gave words of {words.shape[1]} dimensions, "
-                f"for descriptors of {points.shape[1]}"
+                f"for descriptors of {descriptors.shape[1]}"
             )
         if points.dtype == torch.uint8:
             words = rounded_like(words.float().clamp(0, 255), points)
         return Vocabulary((Vectors(self.transform_.transform(words)),))
 
     def _check_loaded(self) -> None:
-        self.transform_.check(self.n_features_in_)
-        self.vocabulary_.check(self.n_features_in_)
+        self.vocabulary_.check(self.transform_.check(self.n_features_in_))
 
     def _sample(self, X: Bags | Array, rng: np.random.Generator) -> tuple[Tensor, int]:
         """Return the training sample of descriptors, and the number of words wanted."""

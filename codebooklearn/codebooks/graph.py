@@ -22,7 +22,7 @@ from codebooklearn.core.sparse import SparseRows
 from codebooklearn.kernels.nearest import Vectors, nearest
 
 # Up to this many words, a full search is as quick as a beam search.
-_EXACT_UP_TO = 2048
+EXACT_UP_TO = 2048
 _BRANCHING = 16
 # The number of nearest modes that share each point.
 _RIVALS = 6
@@ -75,8 +75,8 @@ class GraphCodebook(Codebook):
     samples_per_word : int, default=64
         Training reads a random sample of this many descriptors for each word asked for.
     metric : array-like of shape (n_dims, n_dims), default=None
-        A symmetric positive definite (Mahalanobis) matrix M, which makes every squared distance (x
-        - y)ᵀ M (x - y). None means Euclidean distance.
+        A symmetric positive semidefinite (Mahalanobis) matrix M, which makes every squared distance
+        (x - y)ᵀ M (x - y). None means Euclidean distance.
     device : str, default="auto"
         Where to compute: "cpu", "cuda" or "cuda:n". With "auto", a GPU is used if there is one and
         the input is already on it or is large enough to gain from it.
@@ -171,7 +171,7 @@ class GraphCodebook(Codebook):
             ]
         if self.n_layers is not None:
             return [(size, None) for size in layer_sizes(n_words, self.n_layers)]
-        n_below = max(0, math.ceil(math.log(n_words / _EXACT_UP_TO, _BRANCHING)))
+        n_below = max(0, math.ceil(math.log(n_words / EXACT_UP_TO, _BRANCHING)))
         return [(n_words // _BRANCHING**layer, None) for layer in range(n_below, -1, -1)]
 
     def _uniform_modes(self, points: Tensor, seeds: Tensor, radius: float | None) -> Tensor:

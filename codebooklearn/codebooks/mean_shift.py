@@ -54,8 +54,8 @@ class MeanShift(ClusterMixin, Estimator):  # type: ignore[misc]
     kernel : {"flat", "gaussian"}, default="flat"
         How the points around a seed are weighted. The Gaussian is cut off at four bandwidths.
     metric : array-like of shape (n_dims, n_dims), default=None
-        A symmetric positive definite (Mahalanobis) matrix M, which makes every squared distance (x
-        - y)ᵀ M (x - y). None means Euclidean distance.
+        A symmetric positive semidefinite (Mahalanobis) matrix M, which makes every squared distance
+        (x - y)ᵀ M (x - y). None means Euclidean distance.
     seeds : array-like of shape (n_seeds, n_dims), default=None
         The starting points. With None, the training points are the seeds.
     max_seeds : int, default=10000
@@ -160,7 +160,10 @@ class MeanShift(ClusterMixin, Estimator):  # type: ignore[misc]
             bandwidth = check_positive("bandwidth", self.bandwidth) / transform.scale
 
         seeds = self._seeds(
-            points[weights > 0] if sample_weight is not None else points, transform, rng
+            points[weights > 0] if sample_weight is not None else points,
+            given.shape[1],
+            transform,
+            rng,
         )
         modes, n_iter, have_settled = find_modes(
             points, weights, seeds, bandwidth, kernel, max_iter
@@ -173,7 +176,7 @@ class MeanShift(ClusterMixin, Estimator):  # type: ignore[misc]
             )
         self.transform_, self.vocabulary_ = transform, Vocabulary((Vectors(modes),))
         self.bandwidth_, self.n_iter_ = bandwidth * transform.scale, n_iter
-        self.n_features_in_ = points.shape[1]
+        self.n_features_in_ = given.shape[1]
         self.labels_ = as_numpy(self.vocabulary_.search(points, 1)[0][:, 0].long())
         return self
 
@@ -203,18 +206,17 @@ class MeanShift(ClusterMixin, Estimator):  # type: ignore[misc]
         )
 
     def _check_loaded(self) -> None:
-        self.transform_.check(self.n_features_in_)
-        self.vocabulary_.check(self.n_features_in_)
+        self.vocabulary_.check(self.transform_.check(self.n_features_in_))
 
     def _seeds(
-        self, points: Tensor, transform: DescriptorTransform, rng: np.random.Generator
+        self, points: Tensor, n_dims: int, transform: DescriptorTransform, rng: np.random.Generator
     ) -> Tensor:
         if self.seeds is None:
             return draw_points(points, check_integer("max_seeds", self.max_seeds), rng)
         seeds = as_points(self.seeds, "seeds", points.device, min_rows=1)
-        if seeds.shape[1] != points.shape[1]:
+        if seeds.shape[1] != n_dims:
             raise InputError(
-                f"seeds have {seeds.shape[1]} dimensions, and points {points.shape[1]}: match them"
+                f"seeds have {seeds.shape[1]} dimensions, and points {n_dims}: match them"
             )
         return transform.transform(seeds)
 

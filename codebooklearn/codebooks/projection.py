@@ -24,7 +24,7 @@ _MIRRORED_SIFT = np.concatenate(
         np.arange(128, 136).reshape(2, 2, 2)[:, ::-1].flatten(),
     ]
 )
-_OCTAVES_PER_SIDE = 4  # so many doublings of a patch's size count like the side of a photo
+OCTAVES_PER_SIDE = 4  # so many doublings of a patch's size count like the side of a photo
 
 
 def layout_of(chunk: Chunk) -> Tensor | None:
@@ -40,7 +40,7 @@ def layout_of(chunk: Chunk) -> Tensor | None:
         return positions
     sizes = chunk.frames[:, 2].clamp(min=1e-6).log2()
     least = -max_of_runs(-sizes, offsets_of_sorted(chunk.image_index, len(chunk)))
-    return torch.column_stack([positions, (sizes - least[chunk.image_index]) / _OCTAVES_PER_SIDE])
+    return torch.column_stack([positions, (sizes - least[chunk.image_index]) / OCTAVES_PER_SIDE])
 
 
 def is_dense_sift(chunk: Chunk) -> bool:

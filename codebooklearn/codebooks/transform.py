@@ -17,6 +17,8 @@ from codebooklearn.kernels.nearest import MAX_BYTE_DIMS
 # Rounding a word to bytes adds a variance of 1/12 to each dimension. Descriptors stay bytes only if
 # they have enough dimensions and variance for that to be negligible.
 _LEAST_BYTE_DIMS, _LEAST_BYTE_VARIANCE = 32, 100
+# An eigenvalue below this share of the largest may be the rounding of a float32 zero.
+_ROUNDING = 2e-7
 
 
 @register("descriptor_transform")
@@ -26,7 +28,7 @@ class DescriptorTransform:
 
     Bytes stay as they are, because their distances are exact and the same on every device. Other
     points are centred and scaled so that float32 suffices at any offset and magnitude. A metric
-    M = LᵀL is applied here too, as x → Lx.
+    M = LᵀL is applied here too, as x → Lx, which has fewer dimensions than x if M has low rank.
     """
 
     centre: Tensor | None = None
@@ -47,13 +49,15 @@ class DescriptorTransform:
         spread = (sample - centre if matrix is None else (sample - centre) @ matrix).abs().max()
         return cls(centre, matrix, 2.0 ** int(torch.frexp(spread).exponent))
 
-    def check(self, n_dims: int) -> None:
-        """Check the shapes of a transform that was loaded from a file."""
-        shapes = ((self.centre, (n_dims,)), (self.matrix, (n_dims, n_dims)))
+    def check(self, n_dims: int) -> int:
+        """Check a transform that was loaded from a file, and return the length of its points."""
+        shape = (n_dims, n_dims) if self.matrix is None else self.matrix.shape
+        has_centre = self.centre is None or self.centre.shape == (n_dims,)
         check_intact(
-            all(part is None or part.shape == shape for part, shape in shapes),
+            has_centre and len(shape) == 2 and shape[0] == n_dims >= shape[1],
             "the shapes of the descriptor transform",
         )
+        return shape[1]
 
     def transform(self, points: Tensor) -> Tensor:
         """Map points to these coordinates, as uint8 or float32."""
@@ -72,12 +76,12 @@ class DescriptorTransform:
         return in_chunks(mapped, len(points), 64 * points.shape[1], device)
 
     def inverse_transform(self, points: Tensor) -> Tensor:
-        """Map points back to the units of the input."""
+        """Map points back to the units of the input. What a low rank drops is at the centre."""
         if self.centre is None:
             return points.float()
         centred = points.double() * self.scale
         if self.matrix is not None:
-            centred = torch.linalg.solve(self.matrix.to(points.device), centred, left=False)
+            centred = centred @ torch.linalg.pinv(self.matrix.to(points.device))
         return centred + self.centre.to(points.device)
 
 
@@ -92,10 +96,17 @@ def _factor(metric: Array, n_dims: int, device: torch.device) -> Tensor:
         raise InputError(
             f"the metric must be {n_dims} x {n_dims}, not of shape {tuple(matrix.shape)}"
         )
-    factor, failure = torch.linalg.cholesky_ex(matrix)
-    if failure or (matrix - matrix.T).abs().max() > 1e-5 * matrix.abs().max():
+    # The rank is judged with a unit diagonal, so that it does not depend on the axes' units.
+    lengths = matrix.diagonal().abs().sqrt()
+    lengths = lengths.where(lengths > 0, 1)
+    balanced = matrix / lengths / lengths[:, None]
+    values, vectors = torch.linalg.eigh(balanced)
+    noise = _ROUNDING * values[-1]
+    if noise <= 0 or values[0] < -noise or (balanced - balanced.T).abs().max() > 1e-5:
         raise InputError(
-            "the metric is not symmetric positive definite: give LᵀL, or add a little to its "
-            "diagonal"
+            "the metric is not symmetric positive definite, nor semidefinite: give LᵀL for an L "
+            "that is not zero"
         )
-    return cast(Tensor, factor)
+    if values[0] > noise:
+        return cast(Tensor, torch.linalg.cholesky(matrix))
+    return cast(Tensor, (lengths[:, None] * vectors * values.abs().sqrt())[:, values > noise])

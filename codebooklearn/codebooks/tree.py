@@ -42,8 +42,8 @@ class VocabularyTree(Codebook):
     samples_per_word : int, default=64
         Training reads a random sample of this many descriptors for each word asked for.
     metric : array-like of shape (n_dims, n_dims), default=None
-        A symmetric positive definite (Mahalanobis) matrix M, which makes every squared distance (x
-        - y)ᵀ M (x - y). None means Euclidean distance.
+        A symmetric positive semidefinite (Mahalanobis) matrix M, which makes every squared distance
+        (x - y)ᵀ M (x - y). None means Euclidean distance.
     device : str, default="auto"
         Where to compute: "cpu", "cuda" or "cuda:n". With "auto", a GPU is used if there is one and
         the input is already on it or is large enough to gain from it.

@@ -52,6 +52,13 @@ class DenseRows:
         (values,) = spill.concatenate([part.values.flatten()] for part in chain([first], rest))
         return cls.of(values.view(-1, first.n_columns))
 
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        """Stack parts that are on one device, and all packed or all unpacked."""
+        scales = [part.scales for part in parts if part.scales is not None]
+        values = torch.cat([part.values for part in parts])
+        return cls(values, parts[0].n_columns, torch.cat(scales) if scales else None)
+
     def __len__(self) -> int:
         return len(self.values)
 

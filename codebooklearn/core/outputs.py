@@ -11,7 +11,7 @@ MARK = "Made by codebooklearn"
 REPORT = "report.html"
 SCRATCH = ".descriptors"
 
-_OVERLAY_NAME = re.compile(r"\d{4,}-.*-\d+-.*\.jpg")
+_OVERLAY_NAME = re.compile(r"\d{4,}-.*-\d+-.*\.(jpg|png)")
 _BYTES_READ = 512
 
 

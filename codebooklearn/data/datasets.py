@@ -1,15 +1,18 @@
 """Listing photos with their labels or tags, from a folder of class folders or from a table."""
 
-import os
 import re
+import warnings
 from itertools import chain
 from pathlib import Path
+from typing import Any
 from unicodedata import normalize
 
 from codebooklearn.core.errors import InputError
 from codebooklearn.data.class_folders import label_by_folder, split_folders
+from codebooklearn.data.coco import read_coco
 from codebooklearn.data.folders import IMAGE_SUFFIXES, PathLike, existing_path, find_images
 from codebooklearn.data.labels import merge_spellings, merged_labels
+from codebooklearn.data.names import PhotoFinder
 from codebooklearn.data.tables import Table, read_table
 
 # Workbooks are listed so that their error says to save them as CSV, not that a photo is damaged.
@@ -63,15 +66,17 @@ def read_labelled(path: PathLike, letter_case: str = "auto") -> tuple[list[Path]
     return photos, merged_labels(labels, letter_case, are_folders=True)
 
 
-def read_tagged(path: PathLike, letter_case: str = "auto") -> tuple[list[Path], list[list[str]]]:
+def read_tagged(path: PathLike, letter_case: str = "auto") -> tuple[list[Path], list[Any]]:
     """List the photos of a data set, with the tags of each. No photo is decoded.
 
     Parameters
     ----------
     path : str or path-like
         A CSV or TSV table with a path column and a tags column, in which tags are separated by ";",
-        "," or "|". Paths are absolute or relative to the table. A folder of class folders, or a
-        table that has only labels, gives each photo its label as its one tag.
+        "," or "|". Paths are absolute or relative to the table, and can lack their folder and
+        suffix. In place of the tags column, there can be a column of 0 and 1 for each tag. A folder
+        of class folders, or a table that has only labels, gives each photo its label as its one
+        tag. A file that ends in ".json" is read as COCO's format.
     letter_case : {"auto", "keep", "merge"}, default="auto"
         What to do with tags that differ only in letter case, as for `read_labelled`.
 
@@ -79,8 +84,9 @@ def read_tagged(path: PathLike, letter_case: str = "auto") -> tuple[list[Path], 
     -------
     photos : list of Path
         The photos. A photo that a table lists several times appears once.
-    tags : list of list of str
-        The distinct tags of each photo, from all of its rows. A list can be empty.
+    tags : list of list of str, or list of dict
+        The distinct tags of each photo, from all of its rows. A list can be empty. From a COCO
+        file, each photo has a dict from its tags to their masks or boxes, which `fit` takes too.
 
     Examples
     --------
@@ -95,6 +101,10 @@ def read_tagged(path: PathLike, letter_case: str = "auto") -> tuple[list[Path], 
     ('garden.png', [['cat', 'grass']])
     """
     source = existing_path(path)
+    if _is_coco(source):
+        photos, regions = read_coco(source)
+        spellings = merge_spellings(chain.from_iterable(regions), letter_case)
+        return photos, [{spellings[tag]: own[tag] for tag in own} for own in regions]
     if not source.is_dir() and ((table := _table_at(source)).has("tags") or not table.has("label")):
         return _tag_by_column(table, letter_case)
     photos, labels = read_labelled(source, letter_case)
@@ -102,19 +112,32 @@ def read_tagged(path: PathLike, letter_case: str = "auto") -> tuple[list[Path], 
 
 
 def read_optionally_tagged(path: PathLike) -> tuple[list[Path], list[list[str]] | None]:
-    """List the distinct photos, with their tags if `path` is a table that has tags or labels."""
+    """List the distinct photos, with their tags if `path` is a file that gives tags or labels."""
     source = existing_path(path)
-    if _is_table(source) and any(map(read_table(source).has, ("tags", "label"))):
-        return read_tagged(source, letter_case="keep")
+    if _is_coco(source) or (_is_table(source) and _gives_tags(read_table(source))):
+        photos, tags = read_tagged(source, letter_case="keep")
+        return photos, [list(own) for own in tags]
     return list(dict.fromkeys(read_photos(source))), None
 
 
 def read_photos(path: PathLike) -> list[Path]:
-    """List a single photo, all photos in a folder, or the photo of each row of a table in order."""
+    """List a single photo, all photos in a folder, or those of a table or COCO file in order."""
     source = existing_path(path)
     if _is_table(source):
         return list(_listed_photos(read_table(source)).values())
-    return find_images(source)
+    return read_coco(source)[0] if _is_coco(source) else find_images(source)
+
+
+def _gives_tags(table: Table) -> bool:
+    try:
+        return table.has("tags") or table.has("label") or bool(table.flags())
+    except InputError as error:  # the column may be something else, such as the number of a fold
+        warnings.warn(f"no tags are read, because of {error}", stacklevel=2)
+        return False
+
+
+def _is_coco(path: Path) -> bool:
+    return path.suffix.lower() == ".json" and not path.is_dir()
 
 
 def _is_table(path: Path) -> bool:
@@ -141,10 +164,13 @@ def _label_by_column(table: Table, letter_case: str) -> tuple[list[Path], list[s
 
 
 def _tag_by_column(table: Table, letter_case: str) -> tuple[list[Path], list[list[str]]]:
-    cells = table.column("tags")
+    if not table.has("tags") and (flags := table.flags()):
+        of_rows = {row: [_composed(tag) for tag in flags if flags[tag][row]] for row in table.rows}
+    else:
+        of_rows = {row: split_tags(cell) for row, cell in table.column("tags").items()}
     photos = _listed_photos(table)
     groups = _rows_by_photo(photos)
-    tags = [split_tags(";".join(cells[row] for row in rows)) for rows in groups]
+    tags = [list(dict.fromkeys(tag for row in rows for tag in of_rows[row])) for rows in groups]
     spellings = merge_spellings(chain.from_iterable(tags), letter_case)
     tags = [list(dict.fromkeys(spellings[tag] for tag in own)) for own in tags]
     return [photos[rows[0]] for rows in groups], tags
@@ -167,20 +193,14 @@ def _table_at(path: Path) -> Table:
 
 
 def _listed_photos(table: Table) -> dict[int, Path]:
-    folder = table.path.parent
-    photos = {}
+    finder, photos = PhotoFinder(table.path.parent), {}
     for row, cell in table.column("path").items():
         if not cell:
             raise table.error(row, "the path is empty: fill it in or remove the row")
-        # Unlike pathlib's, these os.path calls do not raise on text that cannot be a path.
-        typed = os.path.expanduser(cell.replace("\\", "/"))  # noqa: PTH111
-        spellings = (typed, normalize("NFC", typed), normalize("NFD", typed))
-        photo = next(filter(os.path.isfile, (folder / name for name in spellings)), None)
-        if photo is None:
-            raise table.error(
-                row, f"no photo at {folder / typed}: give a full path, or one relative to the table"
-            )
-        photos[row] = photo
+        try:
+            photos[row] = finder.find(cell)
+        except InputError as error:
+            raise table.error(row, str(error)) from None
     return photos
 
 

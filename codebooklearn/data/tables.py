@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from numbers import Real
 from pathlib import Path
@@ -21,6 +22,11 @@ HEADINGS = {
     "tags": {"tags", "tag", "keywords", "keyword", "labels"},
 }
 KNOWN_HEADINGS = HEADINGS["path"] | HEADINGS["label"] | HEADINGS["tags"]
+# What a cell of a column for one tag may hold, in lower case, besides the numbers 1, 0 and -1.
+FLAGS = dict.fromkeys(["true", "yes", "y", "x"], True) | dict.fromkeys(
+    ["", "false", "no", "n"], False
+)
+ROW_NUMBER_HEADINGS = {"", "id", "index", "row", "unnamed0"}
 DELIMITERS = ",;\t"
 MAX_ROWS_ABOVE_HEADER = 50
 FORMULA = re.compile(r"[\t\n]|\s*[=+\-@]")
@@ -47,13 +53,42 @@ class Table:
                 raise self.error(row, f"the {role} cell spans lines: look for a stray quote")
         return cells
 
+    def flags(self) -> dict[str, dict[int, bool]]:
+        """The columns of 0 and 1 by their headings, each with the value of every row."""
+        columns = {}
+        for index, heading in enumerate(self.header):
+            cells = {
+                row: line[index] if index < len(line) else "" for row, line in self.rows.items()
+            }
+            odd = [row for row, cell in cells.items() if _flag(cell) is None]
+            is_mostly_flags = 2 * len(odd) < sum(map(bool, cells.values()))
+            if (
+                index == self._index("path")
+                or _plain(heading) in ROW_NUMBER_HEADINGS
+                or not is_mostly_flags
+            ):
+                continue
+            if odd:
+                raise self.error(odd[0], f"the tag {heading!r} has {cells[odd[0]]!r}: write 0 or 1")
+            if heading in columns:
+                raise InputError(f"{self.path} has two columns for the tag {heading!r}: keep one")
+            columns[heading] = {row: bool(_flag(cell)) for row, cell in cells.items()}
+        return columns
+
     def error(self, row: int, problem: str) -> InputError:
         return InputError(f"{self.path}, row {row}: {problem}")
 
     def _index(self, role: str) -> int:
         if (index := find_column(self.header, role, self.path)) is None:
+            if role == "path":
+                return 0 if self.header[0] or not self._is_numbered else 1
             raise InputError(f"{self.path} has no {role} column in {self.header}: add one")
         return index
+
+    @cached_property
+    def _is_numbered(self) -> bool:
+        """Whether the first column counts the rows from 0, as pandas writes it."""
+        return [line[0] for line in self.rows.values()] == [*map(str, range(len(self.rows)))]
 
 
 def find_column(header: list[str], role: str, source: object = "the data") -> int | None:
@@ -69,8 +104,8 @@ def find_column(header: list[str], role: str, source: object = "the data") -> in
 
 
 def read_table(path: Path) -> Table:
-    """Reads a UTF-8 table with a path column. Cells stay text, less the spaces around them."""
-    text = _read_text(path)
+    """Reads a UTF-8 table that lists photos. Cells stay text, less the spaces around them."""
+    text = read_text(path)
     try:
         delimiter, header_row = _locate_header(text, path)
         # The added blank line comes back as an empty record, unless an open quote swallows it.
@@ -106,7 +141,7 @@ def _defused(cell: object) -> str:
     return f"'{text}" if FORMULA.match(text) and not is_number else text
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
@@ -117,18 +152,31 @@ def _read_text(path: Path) -> str:
 
 
 def _locate_header(text: str, path: Path) -> tuple[str, int]:
-    """The delimiter and the row that give the most known headings; a title may hold one too."""
-    known = {
-        (delimiter, row): sum(_plain(cell) in KNOWN_HEADINGS for cell in cells)
+    """The delimiter and the row that give the most known headings; a title may hold one too.
+
+    If no heading is that of a path column, the header is the first of the longest rows, and the
+    first column names the photos.
+    """
+    tops = {
+        (delimiter, row): cells
         for delimiter in DELIMITERS
         for row, cells in enumerate(islice(_parse(text, delimiter), MAX_ROWS_ABOVE_HEADER + 1), 1)
-        if _columns_for("path", cells) and not any(map(_names_a_file, cells))
+        if not any(map(_names_a_file, cells))
     }
-    if not known:
+    known = {
+        place: sum(_plain(cell) in KNOWN_HEADINGS for cell in cells)
+        for place, cells in tops.items()
+    }
+    if named := [place for place, cells in tops.items() if _columns_for("path", cells)]:
+        return max(named, key=known.__getitem__)
+    wide = [
+        place for place, cells in tops.items() if any(_flag(cell) is None for cell in cells[1:])
+    ]
+    if not wide:
         raise InputError(
             f"{path} has no header with a path column: start it with a row such as 'path,label'"
         )
-    return max(known, key=known.__getitem__)
+    return max(wide, key=lambda place: (known[place] > 0, len(tops[place])))
 
 
 def _parse(text: str, delimiter: str) -> Iterable[list[str]]:
@@ -142,6 +190,14 @@ def _parse(text: str, delimiter: str) -> Iterable[list[str]]:
 
 def _columns_for(role: str, header: list[str]) -> list[int]:
     return [index for index, heading in enumerate(header) if _plain(heading) in HEADINGS[role]]
+
+
+def _flag(cell: str) -> bool | None:
+    """Whether a cell says that a photo has a tag, or None if it says something else."""
+    try:
+        return {1.0: True, 0.0: False, -1.0: False}.get(float(cell.replace(",", ".")))
+    except ValueError:
+        return FLAGS.get(cell.lower())
 
 
 def _names_a_file(cell: str) -> bool:

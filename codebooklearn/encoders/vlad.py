@@ -22,8 +22,9 @@ class VLAD(ResidualEncoder):
     Any codebook serves. Residuals are taken in the coordinates in which it measures distances, so a
     learnt metric applies to them too.
 
-    The output is dense, with `n_dims` values for each word, and column c belongs to word c modulo
-    `n_words_`. Vectors have unit length, and are compared by their dot product.
+    The output is dense, with `n_dims` values for each word, or the rank of the codebook's metric,
+    and column c belongs to word c modulo `n_words_`. Vectors have unit length, and are compared by
+    their dot product.
 
     Parameters
     ----------
@@ -87,7 +88,8 @@ class VLAD(ResidualEncoder):
         return min(usual_size(int(bags.counts.sum())), most)
 
     def _blocks(self, chunk: Chunk) -> Tensor:
-        book, shape = self.codebook_, (len(chunk), self.n_words_, self.n_features_in_)
+        book = self.codebook_
+        shape = (len(chunk), *book.vocabulary_.words.vectors.shape)
         if not len(chunk.descriptors):
             return chunk.frames.new_zeros(shape)
         groups = chunk.image_index * self.n_words_ + book.assign(chunk.descriptors)[:, 0]

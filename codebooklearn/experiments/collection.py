@@ -16,8 +16,8 @@ from codebooklearn.data.folders import find_images
 from codebooklearn.experiments.baselines import word_counts
 from codebooklearn.experiments.findings import Setup
 from codebooklearn.features.dense import DenseSIFT
+from codebooklearn.features.extractor import Extractor
 from codebooklearn.matching.similarity import intersection_kernel
-from codebooklearn.metrics import average_precision
 from codebooklearn.supervision.codebook import WeaklySupervisedCodebook
 from codebooklearn.supervision.embedding import TagEmbedding
 
@@ -35,13 +35,13 @@ class Collection:
     query_tags: list[list[str]]
 
     @classmethod
-    def read(cls, setup: Setup) -> "Collection":
+    def read(cls, setup: Setup, features: Extractor = FEATURES) -> "Collection":
         photos, tags, is_query = (
             _read_corel(setup.data)
             if (setup.data / "labels/words").exists()
             else _read_table(setup.data)
         )
-        bags = setup.describe(FEATURES, photos)
+        bags = setup.describe(features, photos)
         indexed, queries = np.flatnonzero(~is_query), np.flatnonzero(is_query)
         return cls(
             setup,
@@ -69,15 +69,13 @@ class Collection:
     def score(self, similarities: Any) -> tuple[float, float]:
         """mAP over tags, and Fig. 3's ratio of distances to photos without and with a tag."""
         ranked = np.argsort(-similarities, axis=1, kind="stable")
-        precisions, ratios = [], []
+        precisions, ratios, ranks = [], [], np.arange(1, len(self.tags) + 1)
         for tag in sorted({tag for own in self.query_tags for tag in own}):
             has_tag = np.array([tag in own for own in self.tags])
             rows = [row for row, own in enumerate(self.query_tags) if tag in own]
             if 0 < has_tag.sum() < len(has_tag):
-                relevant = set(np.flatnonzero(has_tag).tolist())
-                precisions.append(
-                    np.mean([average_precision(ranked[row].tolist(), relevant) for row in rows])
-                )
+                hits = has_tag[ranked[rows]]
+                precisions.append((hits * hits.cumsum(1) / ranks).sum(1).mean() / has_tag.sum())
                 distances = 1 - similarities[rows]
                 ratios.append(distances[:, ~has_tag].mean() / distances[:, has_tag].mean())
         if not precisions:

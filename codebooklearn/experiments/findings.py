@@ -9,10 +9,13 @@ import numpy as np
 from sklearn.base import clone
 
 from codebooklearn.bags import Bags
+from codebooklearn.core.checks import check_choice
 from codebooklearn.core.errors import InputError
 from codebooklearn.core.estimator import Estimator
 from codebooklearn.data.folders import existing_path
+from codebooklearn.data.images import ImageLike
 from codebooklearn.features.extractor import Extractor
+from codebooklearn.features.neural import DINOv2
 
 Part = TypeVar("Part", bound=Estimator)
 
@@ -39,8 +42,13 @@ class Setup:
         )
         return copy
 
-    def describe(self, features: Extractor, photos: Sequence[Path]) -> Bags:
+    def describe(self, features: Extractor, photos: Sequence[ImageLike]) -> Bags:
         return self.make(features).transform(photos, cache=self.cache)
+
+
+def features_named(name: str, dense: Extractor) -> Extractor:
+    """Return the experiment's own dense SIFT, or DINOv2."""
+    return dense if check_choice("features", name, ["dense", "dinov2"]) == "dense" else DINOv2()
 
 
 @dataclass(frozen=True)

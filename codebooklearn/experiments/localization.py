@@ -6,20 +6,17 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from codebooklearn.bags import Bags
-from codebooklearn.core.checks import check_choice
 from codebooklearn.core.progress import stage
 from codebooklearn.experiments.baselines import PAPERS_ALGORITHM
-from codebooklearn.experiments.findings import Findings, Setup
+from codebooklearn.experiments.findings import Findings, Setup, features_named
 from codebooklearn.experiments.msrc import read_msrc
-from codebooklearn.features.neural import DINOv2
 from codebooklearn.models.localizer import TagLocalizer
 from codebooklearn.supervision.codebook import WeaklySupervisedCodebook
 
 
 def localization(setup: Setup, *, repeats: int = 3, features: str = "dense") -> Findings:
     photos, tags, masks = read_msrc(setup.data)
-    is_dense = check_choice("features", features, ["dense", "dinov2"]) == "dense"
-    bags = setup.describe(TagLocalizer.default_features if is_dense else DINOv2(), photos)
+    bags = setup.describe(features_named(features, TagLocalizer.default_features), photos)
     findings = Findings(
         "Heat maps against masks: mean ROC AUC",
         "The paper shows pictures and gives no score. Training sees tags alone. Each tag's heat "
@@ -28,7 +25,9 @@ def localization(setup: Setup, *, repeats: int = 3, features: str = "dense") -> 
     )
     methods = {
         "default TagLocalizer": TagLocalizer(),
-        "without the layout prior": TagLocalizer(layout=0),
+        "propagation by competition": TagLocalizer(
+            codebook=WeaklySupervisedCodebook(metric_rule="between"), propagator="labels"
+        ),
         "the paper's rule, smoothed": TagLocalizer(
             codebook=WeaklySupervisedCodebook(**PAPERS_ALGORITHM), layout=0
         ),
@@ -64,7 +63,7 @@ def _areas_under_roc(
 ) -> list[float]:
     if not masks:
         return []
-    located, grid = model.locate(bags[photo], list(masks)), np.s_[4::8, 4::8]
+    located, grid = model.locate(bags[photo], list(masks), are_present=True), np.s_[4::8, 4::8]
     return [
         roc_auc_score(mask[grid].ravel(), located.heatmap(tag)[grid].ravel())
         for tag, mask in masks.items()

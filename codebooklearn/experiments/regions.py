@@ -4,10 +4,12 @@ import numpy as np
 
 from codebooklearn.bags import Bags
 from codebooklearn.codebooks.graph import GraphCodebook
+from codebooklearn.core.arrays import as_histograms, as_numpy
 from codebooklearn.core.progress import stage
 from codebooklearn.experiments.baselines import word_counts
 from codebooklearn.experiments.collection import FEATURES
 from codebooklearn.experiments.findings import Findings, Setup
+from codebooklearn.experiments.merging import merge_words
 from codebooklearn.experiments.msrc import read_msrc
 from codebooklearn.experiments.splits import Split
 from codebooklearn.matching.knn import IntersectionKNN
@@ -17,6 +19,7 @@ from codebooklearn.weights.fixed import EqualWeights, IdfWeights
 
 _PAPERS_CLASSES = ("building", "grass", "tree", "cow", "sky", "aeroplane", "face", "car", "bicycle")
 _FEWEST_PATCHES = 20
+_MERGING = 5  # the merged dictionary has this many times fewer words
 
 
 def regions(setup: Setup, *, repeats: int = 5, n_words: int = 2000) -> Findings:
@@ -34,8 +37,8 @@ def regions(setup: Setup, *, repeats: int = 5, n_words: int = 2000) -> Findings:
     findings = Findings(
         "Regions of nine classes, by their nearest training region",
         f"{len(bags):,} regions of MSRC v2, half of the photos for training. The paper has 275 "
-        "test regions of a smaller set; its figure is summed from its Table 2.",
-        {(setting, "graph with labels"): 96.0},
+        "test regions of a smaller set; its figures are summed from its Table 2.",
+        {(setting, "graph with labels"): 96.0, (setting, "merged dictionary"): 93.1},
     )
     nearest = IntersectionKNN(1, hubness=0)
     with stage("splits", repeats) as advance:
@@ -61,6 +64,14 @@ def regions(setup: Setup, *, repeats: int = 5, n_words: int = 2000) -> Findings:
                     ),
                     f"{method}, SVM": split.svm_scores(histograms),
                 }
+                if method == "graph":
+                    counts = as_numpy(histograms.dense())
+                    members = merge_words(
+                        counts[training], labels[training], max(n_words // _MERGING, 1)
+                    )
+                    merged = as_histograms(counts @ members)
+                    scores["merged dictionary"] = split.knn_scores(merged, EqualWeights(), nearest)
+                    scores["merged dictionary, SVM"] = split.svm_scores(merged)
                 for name, values in scores.items():
                     findings.record(
                         setting, name, 100 * np.mean(values.argmax(1) == labels[split.testing])

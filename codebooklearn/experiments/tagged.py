@@ -11,7 +11,7 @@ from codebooklearn.experiments.collection import Collection
 from codebooklearn.experiments.findings import Curves, Findings, Setup
 from codebooklearn.supervision.codebook import WeaklySupervisedCodebook
 
-_DEFAULT = "tags, WordNet"
+_DEFAULT, _CLOSED_FORM = "tags, WordNet", "tags, closed-form metric"
 _MAP, _RATIO = "mAP, %", "inter- to intra-class distance"
 
 
@@ -44,12 +44,13 @@ def tagged(setup: Setup, *, repeats: int = 5, n_words: int = 2000, sweeps: bool 
     with stage("repeats", repeats) as advance:
         for seed in range(repeats):
             for method, book in baseline_codebooks(setup, collection.bags, n_words, seed):
-                record(method, book)
+                record(method, book, **({"tags": collection.tags} if method == "graph" else {}))
             order = np.random.default_rng(seed).permutation(len(collection.tags))
             shuffled = [collection.tags[row] for row in order]
             record("shuffled tags", collection.supervised(n_words, seed, shuffled), those=shuffled)
+            record(_CLOSED_FORM, collection.supervised(n_words, seed, metric_rule="between"))
             record("tags, no correlation", collection.supervised(n_words, seed, correlation=None))
-            record(_DEFAULT, collection.supervised(n_words, seed), those=collection.tags, ids=order)
+            record(_DEFAULT, collection.supervised(n_words, seed), tags=collection.tags, ids=order)
             advance(1)
     if sweeps:
         with stage("sweeps"):
@@ -68,10 +69,16 @@ def _sweep(collection: Collection, findings: Findings, n_words: int) -> None:
     for name, values in sweeps.items():
         scores = []
         for value in values:
+            # The paper's T and S act on propagated labels, which only the closed form uses.
+            rule = "contrastive" if name == "n_words" else "between"
             if value == defaults[name]:
-                scores.append(findings.values[_MAP, _DEFAULT][0])
+                scores.append(
+                    findings.values[_MAP, _DEFAULT if name == "n_words" else _CLOSED_FORM][0]
+                )
             else:
-                book = collection.supervised(**{"n_words": n_words, name: value}, seed=0)
+                book = collection.supervised(
+                    **{"n_words": n_words, name: value}, seed=0, metric_rule=rule
+                )
                 scores.append(collection.score(next(collection.similarities(book)))[0])
             findings.record(f"{_MAP}, by {name}", str(value), scores[-1])
         findings.curves.append(Curves(f"Fig. 5 and 6: {name}.", name, _MAP, {"": (values, scores)}))

@@ -18,7 +18,7 @@ from codebooklearn.core.errors import InputError, UnreadableImageError
 from codebooklearn.core.memory import holding_budget, map_chunks
 from codebooklearn.core.threads import map_threads
 from codebooklearn.core.transfers import joined
-from codebooklearn.data.images import ImageLike, Region, read_scaled
+from codebooklearn.data.images import ImageLike, Region, fit_within, read_scaled
 from codebooklearn.data.pixels import is_blank
 from codebooklearn.features.store import BagStore
 
@@ -35,6 +35,7 @@ class _Decoded(NamedTuple):
     cache_key: str | None
     corner: tuple[int, int]  # the (x, y) at which a region starts in its photo
     is_blank: bool
+    thumbnail: Tensor | None
 
 
 @dataclass
@@ -51,6 +52,7 @@ class Extraction:
     batch_size: int | None
     min_side: int
     max_side: int
+    thumbnail_side: int | None
     cache: BagStore | None
     skip_unreadable: bool
 
@@ -89,12 +91,12 @@ class Extraction:
                 raise
             nothing = torch.empty((0, 4), device="cpu")
             return Bag(nothing, nothing, (1, 1), problem=str(error))
-        shows_nothing = is_blank(pixels)
+        shows_nothing, thumbnail = is_blank(pixels), _thumbnail(pixels, self.thumbnail_side)
         if (zoom := min(self.min_side, self.max_side) / max(height, width)) > 1:
             size = (round(width * zoom), round(height * zoom))
             pixels = np.array(Image.fromarray(pixels).resize(size, Image.Resampling.BICUBIC))
         corner = image.box[:2] if isinstance(image, Region) else (0, 0)
-        return _Decoded(pixels, (height, width), key, corner, shows_nothing)
+        return _Decoded(pixels, (height, width), key, corner, shows_nothing, thumbnail)
 
     def _finish(self, items: list[_Decoded | Bag | StoredBag]) -> Batch:
         """Describe the decoded photos, and write their bags to the cache."""
@@ -123,11 +125,20 @@ class Extraction:
         return bags
 
 
+def _thumbnail(pixels: NDArray[np.uint8], side: int | None) -> Tensor | None:
+    if side is None:
+        return None
+    photo = Image.fromarray(pixels)
+    return torch.from_numpy(
+        np.array(photo.resize(fit_within(*photo.size, side), Image.Resampling.BOX))
+    )
+
+
 def _bag_of(features: Any, photo: _Decoded) -> Bag:
     """Build a photo's bag, converting the frames to pixels of the photo before it was scaled."""
     descriptors, frames, *whole = features if isinstance(features, tuple) else (features, None)
     bag = bag_from(descriptors, frames, photo.size, *whole, check_values=False)
-    bag = replace(bag, is_blank=photo.is_blank)
+    bag = replace(bag, is_blank=photo.is_blank, thumbnail=photo.thumbnail)
     if photo.size == photo.pixels.shape[:2] and not any(photo.corner):
         return bag
     down, across = np.divide(photo.size, photo.pixels.shape[:2])

@@ -88,6 +88,7 @@ class Extractor(Estimator):
     min_side: int = 1
     batch_size: int | None = None
     is_thread_safe = False
+    _thumbnail_side: int | None = 128
 
     def describe(self, images: Sequence[NDArray[np.uint8]], device: torch.device) -> list[Any]:
         """Compute the descriptors of a batch of images. A subclass must define this method.
@@ -294,6 +295,7 @@ class Extractor(Estimator):
             self._batch_size(device),
             self.min_side,
             self.max_side,
+            self._thumbnail_side,
             BagStore(cache, fingerprint) if fingerprint else None,
             skip_unreadable,
         )

@@ -29,6 +29,7 @@ class SIFTKeypoints(Extractor):
     """The base of the extractors whose descriptors are 4 x 4 cells of 8 gradient directions."""
 
     is_thread_safe = True
+    _thumbnail_side = None  # keypoints serve the search, which has no use for one
     _mirrored_bins: ClassVar[NDArray[np.int64]]
 
     def _mirrored(self, bag: Bag) -> Bag:

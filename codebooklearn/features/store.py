@@ -63,8 +63,8 @@ class BagStore:
         size = torch.tensor(bag.size, device=CPU)
         tensors = {"descriptors": bag.descriptors, "frames": bag.frames, "size": size}
         tensors["is_blank"] = torch.tensor(bag.is_blank, device=CPU)
-        if bag.global_descriptor is not None:
-            tensors["global_descriptor"] = bag.global_descriptor
+        extras = {"global_descriptor": bag.global_descriptor, "thumbnail": bag.thumbnail}
+        tensors |= {name: extra for name, extra in extras.items() if extra is not None}
         partial = partial_in(self.folder)
         partial.write_bytes(safetensors.torch.save(tensors))
         path = partial.replace(self.folder / f"{key}.safetensors")

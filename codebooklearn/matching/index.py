@@ -417,7 +417,7 @@ class InvertedIndex(Estimator):
                 "the codebook has changed since photos were indexed with its words: "
                 "start a new index"
             )
-        elif self.codebook is None or (self.codebook.n_words_, self.codebook.n_features_in_) != (
+        elif self.codebook is None or self.codebook.vocabulary_.words.vectors.shape != (
             len(self.segment_list_.frequencies),
             len(self.hamming_.normals),
         ):
@@ -436,7 +436,7 @@ class InvertedIndex(Estimator):
             assert self.codebook is not None
             self.codebook._check_fitted()
             self.codebook = copy(self.codebook)  # it keeps these words if the original is refitted
-            n_words, n_dims = self.codebook.n_words_, self.codebook.n_features_in_
+            n_words, n_dims = self.codebook.vocabulary_.words.vectors.shape
             n_bits = self.n_bits
         self.frame_columns_ = given.frame_columns if isinstance(given, Bags) else None
         self.score_, self.codebook_digest_ = self.score, self._codebook_digest()

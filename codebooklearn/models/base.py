@@ -204,11 +204,13 @@ class ImageModel(Estimator):
         work: Callable[[Bags, int], Iterable[Result]],
         photos: list[Any] | Bags,
         problems: dict[int, str],
+        features: Extractor | None = None,
     ) -> Iterator[Result]:
         """Describe the photos in batches, and yield everything that `work` yields for each batch.
 
         `work` receives the bags of a batch and the index of its first photo. Descriptors stay in
-        the process that computed them. Skipped photos are added to `problems`.
+        the process that computed them. Skipped photos are added to `problems`. `features` can take
+        the place of the model's own extractor, and is not cached.
         """
 
         def results_of(block: slice) -> Iterator[tuple[Result, dict[int, str]]]:
@@ -216,8 +218,10 @@ class ImageModel(Estimator):
             for bags in (
                 [own]
                 if isinstance(own, Bags)
-                else self._extractor.stream(
-                    own, cache=self.cache, skip_unreadable=self.skip_unreadable
+                else (features or self._extractor).stream(
+                    own,
+                    cache=None if features else self.cache,
+                    skip_unreadable=self.skip_unreadable,
                 )
             ):
                 skipped = {first + photo: problem for photo, problem in bags.problems.items()}

@@ -1,9 +1,11 @@
 """A search engine that finds the photos of a collection that show the same thing as a query."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -22,6 +24,7 @@ from codebooklearn.core.checks import (
     check_one_each,
 )
 from codebooklearn.core.distributed import common_generator
+from codebooklearn.core.errors import InputError
 from codebooklearn.core.estimator import is_fitted
 from codebooklearn.core.locks import lock_of
 from codebooklearn.core.progress import stage
@@ -38,11 +41,15 @@ from codebooklearn.matching.objects import MOST_NEGATIVES, object_weights
 from codebooklearn.matching.retrieval import Hit, Retrieval
 from codebooklearn.matching.segment import Id, as_ids
 from codebooklearn.matching.segment_list import check_distinct
+from codebooklearn.matching.vector_store import PART_SIZE
 from codebooklearn.models.base import ImageModel, Photos
+from codebooklearn.models.kinds import Encoded, KindIndex
 
 Box = Sequence[float]
 
 _OBJECT_GAIN = 3
+_KIND_FEATURES = DenseSIFT(colour=True, min_side=128, max_side=320)
+_KIND_SAMPLE = 200  # the number of photos from which the encoding of kinds is learnt
 
 
 @dataclass(frozen=True)
@@ -76,11 +83,12 @@ class VerifiedHits(Hits):
 
 @register("search")
 class ImageSearch(ImageModel):
-    """Finds the photos in a collection that show the same object as a query photo.
+    """Finds the photos in a collection that show the same object as a query, or the same kind.
 
     The model assigns keypoint descriptors to visual words and stores them in an inverted file, each
     with a binary code (Hamming embedding) that makes matches within a word more selective. The best
-    candidates for a query are then re-ranked by geometric verification.
+    candidates for a query are then re-ranked by geometric verification. It also keeps one vector
+    for each photo, by which it finds things of the same kind.
 
     Parameters
     ----------
@@ -103,6 +111,9 @@ class ImageSearch(ImageModel):
         The number of inliers, at least 4, from which a hit counts as a match.
     expand : bool, default=True
         Whether to search again with the verified matches added to the query (query expansion).
+    kinds : bool, default=True
+        Whether to keep what ``mode="kind"`` needs. With SIFT keypoints, each photo is then also
+        described by dense SIFT, and takes 18 KB more.
     cache : str or path-like, default=None
         A folder in which the descriptors of files are kept, so that later calls with the same
         features need not compute them again. It is not saved with the model.
@@ -120,6 +131,8 @@ class ImageSearch(ImageModel):
     ----------
     index_ : InvertedIndex
         The inverted file. Its `ids` are those of the indexed photos.
+    kind_index_ : KindIndex or None
+        The photos' vectors and tags, or None if `kinds` was False.
     features_ : Extractor or None
         The extractor. It is None if the model was fitted on `Bags` and `features` was not set.
     codebook_ : Codebook
@@ -146,9 +159,10 @@ class ImageSearch(ImageModel):
     ([['cup']], [[True]])
     """
 
-    saved_fields = ("index_", "n_added_", "objects_")
+    saved_fields = ("index_", "kind_index_", "n_added_", "objects_")
     default_features = KeypointSIFT()
     default_codebook = GraphCodebook(paths=4, samples_per_word=24, n_iterations=3)
+    kind_index_: KindIndex | None
 
     def __init__(
         self,
@@ -160,6 +174,7 @@ class ImageSearch(ImageModel):
         verify: int = 100,
         min_inliers: int = 10,
         expand: bool = True,
+        kinds: bool = True,
         cache: Folder | None = None,
         skip_unreadable: bool = False,
         device: str = "auto",
@@ -172,6 +187,7 @@ class ImageSearch(ImageModel):
         self.verify = verify
         self.min_inliers = min_inliers
         self.expand = expand
+        self.kinds = kinds
         self.cache = cache
         self.skip_unreadable = skip_unreadable
         self.device = device
@@ -205,8 +221,9 @@ class ImageSearch(ImageModel):
             pandas frame with a column of paths; as a torch data set or loader; or as `Bags` of
             descriptors.
         tags : sequence of length n_images, default=None
-            A list of tags for each photo, for a codebook that learns from tags. None takes them
-            from the frame or data set in `images`, if it has any.
+            A list of tags for each photo, which can be empty. They improve the search for a kind,
+            and a codebook may learn from them. None takes them from the frame or data set in
+            `images`, if it has any.
         ids : iterable of str or int, default=None
             A distinct id for each photo. None means `str(path)` for a file, and a running number
             for any other photo.
@@ -224,12 +241,18 @@ class ImageSearch(ImageModel):
             check_one_each("lists of tags", tags, len(photos))
         features, bags = self._training_bags(photos)
         index = self._new_index(self._fit_codebook(bags, tags, usual_size(int(bags.counts.sum()))))
+        kind_index = self._start_kind_index(features, photos, bags) if self.kinds else None
+        self.kind_index_ = kind_index and kind_index.with_photos(
+            self._kind_vectors(kind_index, photos, bags), names, tags
+        )
         self._index(index, bags, names)
         self.features_, self.index_, self.n_added_ = features, index, len(bags)
         self.objects_: dict[str, dict[str, Any]] = {}
         return self
 
-    def add(self, images: Photos, ids: Iterable[Id] | None = None) -> Self:
+    def add(
+        self, images: Photos, ids: Iterable[Id] | None = None, tags: Sequence[Any] | None = None
+    ) -> Self:
         """Index more photos, without changing the codebook.
 
         Parameters
@@ -241,19 +264,27 @@ class ImageSearch(ImageModel):
         ids : iterable of str or int, default=None
             An id for each photo, which must not be in the index yet. None means `str(path)` for a
             file, and a running number for any other photo.
+        tags : sequence of length n_images, default=None
+            A list of tags for each photo, as for `fit`. They may be new ones.
 
         Returns
         -------
         ImageSearch
             The model itself.
         """
-        photos, _ = self._new_photos(images)
+        photos, tags = self._new_photos(images, tags, "tags")
         given_ids = None if ids is None else as_ids(ids)
         with lock_of(self):  # a used id is refused before any photo is described
             self.index_.segment_list_.check_new(_names(photos, given_ids, self.n_added_))
         bags = self._new_bags(photos)
+        vectors = (
+            list(self._kind_vectors(self.kind_index_, photos, bags)) if self.kind_index_ else []
+        )
         with lock_of(self):
-            self._index(self.index_, bags, _names(photos, given_ids, self.n_added_))
+            names, kind_index = _names(photos, given_ids, self.n_added_), self.kind_index_
+            kind_index = kind_index and kind_index.with_photos(vectors, names, tags)
+            self._index(self.index_, bags, names)
+            self.kind_index_ = kind_index
             self.n_added_ += len(bags)
         return self
 
@@ -276,6 +307,7 @@ class ImageSearch(ImageModel):
         self._check_fitted()
         with lock_of(self):
             self.index_.remove(names := as_ids(ids))
+            self.kind_index_ = self.kind_index_ and self.kind_index_.without(names)
             gone = set(names)
             self.objects_ = {
                 name: known | {"examples": [each for each in known["examples"] if each not in gone]}
@@ -336,6 +368,7 @@ class ImageSearch(ImageModel):
         k: int = 10,
         boxes: Sequence[Box | None] | None = None,
         *,
+        mode: str = "object",
         object: str | None = None,
         use_examples: bool = True,
         exclude: Iterable[Any] | None = None,
@@ -353,6 +386,9 @@ class ImageSearch(ImageModel):
         boxes : sequence of length n_images, default=None
             For each query, the (left, top, right, bottom) in pixels of the region to look for, or
             None to use the whole photo. The region is cut out before it is described.
+        mode : {"object", "kind"}, default="object"
+            "object" finds the very thing that the query shows. "kind" finds things like it, such as
+            other daisies or other kitchens. Its hits are not verified, so none `is_match`.
         object : str, default=None
             A name that was given to `learn_object`. The search then uses that object's word
             weights.
@@ -371,14 +407,18 @@ class ImageSearch(ImageModel):
         self._check_query_settings()
         check_integer("k", k)
         photos = self._queries(images, boxes)
-        retrieval = self._retrieval(k, object, use_examples)
-        excluded, hits = exclusions(exclude, len(photos)), VerifiedHits()
+        excluded, hits, features = exclusions(exclude, len(photos)), VerifiedHits(), None
+        if check_choice("mode", mode, ["object", "kind"]) == "object":
+            hits_of = self._retrieval(k, object, use_examples).hits
+        else:
+            kind_index = self._kind_index_for(photos, object)
+            hits_of, features = partial(kind_index.hits, k=k), kind_index.features_
 
         def answer(bags: Bags, first: int) -> list[list[Hit]]:
-            return retrieval.hits(bags, excluded[first : first + len(bags)])
+            return hits_of(bags, excluded[first : first + len(bags)])
 
         with stage("search", len(photos)) as advance:
-            for found in self._map_batches(answer, photos, hits.problems):
+            for found in self._map_batches(answer, photos, hits.problems, features):
                 hits.ids.append([hit.id for hit in found])
                 hits.scores.append([hit.score for hit in found])
                 hits.matches.append([hit.inliers for hit in found])
@@ -414,6 +454,65 @@ class ImageSearch(ImageModel):
         if isinstance(photos, Bags):
             return Bags([bag if box is None else bag.where(bag.inside(box)) for bag, box in pairs])
         return [photo if box is None else Region.of(photo, box) for photo, box in pairs]
+
+    def _start_kind_index(
+        self, features: Extractor | None, photos: list[Any] | Bags, bags: Bags
+    ) -> KindIndex:
+        """Learn how to encode photos. Keypoints say little of a kind, so dense SIFT stands in."""
+        readable = np.setdiff1d(np.arange(len(bags)), list(bags.problems))
+        rows = readable[
+            draw_rows(
+                len(readable), _KIND_SAMPLE, common_generator(as_generator(self.random_state))
+            )
+        ]
+        sample, own = bags[np.union1d(rows, bags.counts.argmax())], None
+        if isinstance(features, SIFTKeypoints) and not isinstance(photos, Bags):
+            own = self._stage("features", None, _KIND_FEATURES)
+            sample = own.transform([photos[row] for row in rows])
+        index = KindIndex(device=self.device, random_state=self.random_state)
+        return index.start(sample[sample.counts > 0] if sample.counts.any() else sample, own)
+
+    def _kind_vectors(
+        self, index: KindIndex, photos: list[Any] | Bags, bags: Bags
+    ) -> Iterator[Encoded]:
+        """Encode the readable photos, a few at a time."""
+        if index.features_ is not None and isinstance(photos, Bags):
+            return  # these are keypoints, and the pixels are gone
+        source, skipped = bags if index.features_ is None else photos, bags.problems
+
+        def encoded(batch: Bags, first: int) -> Iterator[Encoded]:
+            for start in range(0, len(batch), PART_SIZE):
+                kept = [
+                    row
+                    for row in range(len(batch))[start:][:PART_SIZE]
+                    if first + row not in skipped
+                ]
+                yield [first + row for row in kept], index.encode(batch[kept])
+
+        with stage("kinds", len(bags)) as advance:
+            for rows, vectors in self._map_batches(encoded, source, {}, index.features_):
+                yield rows, vectors
+                advance(len(rows))
+
+    def _kind_index_for(self, photos: list[Any] | Bags, object_name: str | None) -> KindIndex:
+        with lock_of(self):
+            index, n_photos = self.kind_index_, self.index_.n_photos
+        if index is None:
+            raise InputError(
+                'mode="kind" needs an index that was built with kinds=True: train it again'
+            )
+        if object_name is not None:
+            raise InputError('a known object is one thing, so it cannot go with mode="kind"')
+        if index.features_ is not None and isinstance(photos, Bags):
+            raise InputError(
+                'keypoints say little of a kind: give mode="kind" the photos themselves'
+            )
+        if n_missing := n_photos - len(index.store_.ids):
+            warnings.warn(
+                f"{n_missing:,} photos were added as keypoints alone, so their kind is unknown",
+                stacklevel=3,
+            )
+        return index
 
     def _retrieval(self, k: int, object_name: str | None, use_examples: bool) -> Retrieval:
         with lock_of(self):

@@ -1,19 +1,15 @@
-"""The sections of a report on a search or a localiser, and those that every report has."""
+"""The sections of a report on a search, and those that every report has."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from codebooklearn.codebooks.base import Codebook
-from codebooklearn.models.localizer import TagLocalizer
 from codebooklearn.models.search import ImageSearch
 from codebooklearn.report import drawing, plots
 from codebooklearn.report.drawing import Canvas
 from codebooklearn.report.page import Picture, Section, Table, spread_over
-from codebooklearn.supervision.wordnet import describe_sense
 
 MOST_ROWS = 40
 
@@ -46,48 +42,6 @@ def search(model: ImageSearch, n_queries: int = 4) -> list[Section]:
     return [Section("Search", text, headlines, strips=strips), *supervision(model.codebook_)]
 
 
-def localisation(
-    model: TagLocalizer, photos: Sequence[Path], tags: Sequence[Sequence[str]]
-) -> list[Section]:
-    readable = [
-        photo for photo in range(len(photos)) if photo not in model.skipped_ and tags[photo]
-    ]
-    several = [photo for photo in readable if len(tags[photo]) > 1] or readable
-    pictures = []
-    for photo in (several[place] for place in spread_over(len(several), 6)):
-        strip = [Picture.of_photo(Canvas(photos[photo]).photo, photos[photo].name)]
-        located = model.locate(photos[photo], among=tags[photo], max_side=320)
-        strip += [
-            Picture.of_photo(Canvas(photos[photo]).glow(located.mask(tag)).photo, tag)
-            for tag in tags[photo][:5]
-        ]
-        pictures.append(strip)
-    commonest = np.argsort(-model.tag_counts_, kind="stable")[:MOST_ROWS]
-    senses = [
-        (model.tags_[tag], model.tag_counts_[tag], model.senses_.get(model.tags_[tag]))
-        for tag in commonest
-    ]
-    rows = [
-        [tag, count, sense or "none", describe_sense(sense) if sense else ""]
-        for tag, count, sense in senses
-    ]
-    headlines = [("tags", f"{len(model.tags_):,}"), ("words", f"{model.codebook_.n_words_:,}")]
-    return [
-        Section(
-            "Where the tags are",
-            "Learnt from the photos' tags; each is shown among its photo's own.",
-            headlines,
-            strips=pictures,
-        ),
-        Section(
-            "Tags",
-            "The commonest, and the WordNet senses through which they support each other.",
-            tables=[Table(["tag", "photos", "sense", "meaning"], rows)],
-        ),
-        *supervision(model.codebook_),
-    ]
-
-
 def closing(metrics: Mapping[str, Any], settings: Mapping[str, Any]) -> list[Section]:
     """Skipped photos, the time of each stage, and the settings."""
     skipped = [[entry["reason"]] for entry in metrics.get("skipped", [])]
@@ -105,5 +59,9 @@ def closing(metrics: Mapping[str, Any], settings: Mapping[str, Any]) -> list[Sec
 def supervision(codebook: Codebook | None) -> list[Section]:
     if not (history := getattr(codebook, "history_", None)):
         return []
+    if "loss" in history[0]:
+        losses = (range(1, len(history) + 1), [entry["loss"] for entry in history])
+        figure = plots.curves({"": losses}, "tenth of the steps", "contrastive loss")
+        return [Section("Supervision", plots=[Picture.of_plot(figure, "Training on the tags.")])]
     caption = "Each round gives tags to patches, learns a metric from them, and quantises again."
     return [Section("Supervision", plots=[Picture.of_plot(plots.em_rounds(history), caption)])]

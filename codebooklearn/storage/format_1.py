@@ -47,11 +47,13 @@ _NEW_PARAMETERS: dict[str, dict[str, Any]] = {
     "EqualWeights": _BY_INTERSECTION,
     "IdfWeights": _BY_INTERSECTION,
     "ImageClassifier": {"encoder": None, "letter_case": "auto", "known_share": 0.9},
+    "ImageSearch": {"kinds": False},
     "IntersectionKNN": _BY_INTERSECTION | _LANDMARKS,
     "IntersectionRidge": _BY_INTERSECTION,
     "ModuleFeatures": {"batch_size": 1},  # a module was promised one image at a time
     "TagEmbedding": _BY_INTERSECTION,
-    "TagLocalizer": {"encoder": None, "propagator": None, "letter_case": "auto"},
+    "TagLocalizer": {"encoder": None, "propagator": None, "letter_case": "auto", "threshold": 0.3},
+    "WeaklySupervisedCodebook": {"n_steps": None},
 }
 _RENAMED_IN_AN_INDEX = {
     "catalogue_": "segment_list_",
@@ -82,20 +84,32 @@ def _object(name: str, state: dict[str, Any]) -> dict[str, Any]:
 
     renamed = _RENAMED_IN_AN_INDEX if name == "InvertedIndex" else {"space_": "transform_"}
     if fields := {renamed.get(key, key): state[key] for key in state if key.endswith("_")}:
-        migrated["fields"] = _new_fields(name, fields) | fields
+        added = _new_fields(name, fields)
+        migrated["fields"] = added | fields
     # Whatever else a user had set on an estimator was saved too.
     return migrated | {"attributes": {key: state[key] for key in state if not key.endswith("_")}}
 
 
 def _new_fields(name: str, fields: dict[str, Any]) -> dict[str, Any]:
+    """Return the fields that format 2 adds. Any that move into those are taken out of `fields`."""
     if name == "BagOfWords":
         return {"n_features_in_": fields["codebook_"]["fields"]["n_features_in_"]}
     if name == "IntersectionRidge":  # the one inside a TagEmbedding has no classes
         return {"classes_": None, "labels_": None, "directions_": None}
     if name == "ImageClassifier":
         return {"calibration_": None, "class_sizes_": None, "familiarity_": None}
+    if name == "ImageSearch":
+        return {"kind_index_": None}
+    if name == "WeaklySupervisedCodebook":
+        return {"validation_": None}
     if name == "TagLocalizer":  # its encoder was made afresh at each call
         settings = {"levels": 0, "n_assignments": 1, "power": 0.5, "device": "auto"}
         encoder = settings | {"codebook": None, "codebook_": fields["codebook_"]}
-        return {"encoder_": _object("BagOfWords", encoder)}
+        tables = {"of_words": fields.pop("affinity_"), "of_zones": fields.pop("zone_affinity_")}
+        return {
+            "encoder_": _object("BagOfWords", encoder),
+            "scorer_": {"class": "affinities", "parameters": tables},
+            "tagger_": None,
+            "synonyms_": None,
+        }
     return {}

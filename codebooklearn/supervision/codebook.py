@@ -1,6 +1,7 @@
-"""Algorithm 1 of Cao et al. 2013: labels, a metric and a codebook, learnt in turn."""
+"""The codebook of Cao et al. 2013: a metric and visual words that are learnt from tags."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from typing import Any, Self
 
 import numpy as np
@@ -9,11 +10,11 @@ from torch import Tensor
 
 from codebooklearn.bags import Bags, Chunk, require_bags
 from codebooklearn.codebooks.base import Codebook
-from codebooklearn.codebooks.graph import GraphCodebook
+from codebooklearn.codebooks.graph import EXACT_UP_TO, GraphCodebook
 from codebooklearn.codebooks.transform import DescriptorTransform
 from codebooklearn.core.arrays import Array, Seed, as_generator, as_numpy
 from codebooklearn.core.checks import check_choice, check_integer, check_number
-from codebooklearn.core.distributed import common_generator
+from codebooklearn.core.distributed import common_generator, on_rank_zero
 from codebooklearn.core.progress import stage
 from codebooklearn.core.registry import register
 from codebooklearn.core.sparse import SparseRows
@@ -21,17 +22,24 @@ from codebooklearn.supervision.metric import between_class_metric, within_word_m
 from codebooklearn.supervision.propagation import PropagationRule
 from codebooklearn.supervision.propagator import LabelPropagator
 from codebooklearn.supervision.tags import Tags
+from codebooklearn.supervision.training import Training, train_on_tags
+
+_WORDS_FOR_A_METRIC = 1000
 
 
 @register("weak")
 class WeaklySupervisedCodebook(Codebook):
     """A graph codebook is built under a metric that is learnt from the photos' tags.
 
-    This is Algorithm 1 of Cao et al. 2013. Tags describe whole photos, so it is not known which
-    patches (descriptors) show them. Each round learns visual words under the current metric,
-    propagates the tags to patches through those words, and learns a Mahalanobis metric from the
-    labelled patches. The final words are those of a `GraphCodebook` under the last metric. Without
-    tags, each photo is its own label.
+    This is the model of Cao et al. 2013: a Mahalanobis metric, and graph quantisation under it. By
+    default, the metric and the words are trained together by gradient descent, so that photos which
+    share tags get similar histograms. The result is kept only if it ranks held-out photos better
+    than untrained words do. Otherwise, and if fewer than 50 photos share a tag with another, the
+    codebook is the one that it would be without tags.
+
+    The other rules follow the paper's Algorithm 1. Each round learns words under the current
+    metric, propagates the tags to patches (descriptors) through those words, and learns a metric
+    from the labelled patches. Without tags, each photo is its own label in such rounds.
 
     Parameters
     ----------
@@ -39,13 +47,17 @@ class WeaklySupervisedCodebook(Codebook):
         The number of visual words to learn. None means one word for every 64 descriptors, up to
         65,536.
     propagation : {"competition", "paper"}, default="competition"
-        How tags reach patches. With "competition", a photo's tags share each of its patches, by how
-        likely each tag is to produce the patch's word. With "paper" (Eq. 13 to 15), a patch keeps a
-        tag if its word scores well enough for that tag.
-    metric_rule : {"between", "paper", "none"}, default="between"
-        How the metric is learnt. "between" stretches the directions in which the mean descriptors
-        of the tags differ. "paper" inverts the scatter of Eq. 10, which brings patches of one word
-        closer if they have related tags. "none" keeps Euclidean distance.
+        How tags reach patches in the rounds. With "competition", a photo's tags share each of its
+        patches, by how likely each tag is to produce the patch's word. With "paper" (Eq. 13 to 15),
+        a patch keeps a tag if its word scores well enough for that tag.
+    metric_rule : {"contrastive", "between", "paper", "none"}, default="contrastive"
+        How the metric is learnt. "contrastive" trains a metric of rank 48 together with up to 2,048
+        words, on at most 5,000 photos, and ignores the tags' regions. A larger or layered graph is
+        then built under that metric. "between" stretches the directions in which the mean
+        descriptors of the tags differ. "paper" inverts the scatter of Eq. 10, which brings patches
+        of one word closer if they have related tags. "none" keeps Euclidean distance.
+    n_steps : int, default=None
+        The number of steps of contrastive training. None means three for each photo, up to 1,500.
     correlation : {"wordnet", "wordnet_raw"}, array-like or None, default="wordnet"
         How much related tags, such as "cow" and "sheep", support each other. "wordnet_raw" is their
         Wu-Palmer similarity in WordNet, as in the paper. "wordnet" sharpens it, so that only
@@ -103,7 +115,12 @@ class WeaklySupervisedCodebook(Codebook):
         `correlation` does not use WordNet.
     history_ : list of dict
         For each round, the mean "change" in the patches' labels, and the "key_share", which is the
-        share of the candidate labels that were kept.
+        share of the candidate labels that were kept. After contrastive training, it has the mean
+        "loss" of each tenth of the steps instead.
+    validation_ : dict of str to float or None
+        The mean average precision of held-out photos, less its chance level, with "untrained"
+        words, and with "trained" ones after 40% of the steps. It is None if no contrastive training
+        was tried.
     words_ : ndarray of shape (n_words_, n_dims)
         The visual words, in the units of the descriptors.
     n_words_ : int
@@ -124,21 +141,22 @@ class WeaklySupervisedCodebook(Codebook):
 
     >>> rng = np.random.default_rng(0)
     >>> bags = cl.Bags.from_arrays([rng.normal([x, 0], size=(100, 2)) for x in (0, 0, 4, 4)])
-    >>> book = cl.WeaklySupervisedCodebook(n_words=8, correlation=None)
+    >>> book = cl.WeaklySupervisedCodebook(n_words=8, metric_rule="between", correlation=None)
     >>> book.fit(bags, [["cow"], ["cow"], ["car"], ["car"]]).tags_
     ['car', 'cow']
     >>> bool(book.metric_[0, 0] > book.metric_[1, 1])
     True
     """
 
-    saved_fields = ("metric_", "tags_", "senses_", "history_")
+    saved_fields = ("metric_", "tags_", "senses_", "history_", "validation_")
 
     def __init__(
         self,
         n_words: int | None = None,
         *,
         propagation: str = "competition",
-        metric_rule: str = "between",
+        metric_rule: str = "contrastive",
+        n_steps: int | None = None,
         correlation: str | Array = "wordnet",
         senses: Mapping[str, str] | None = None,
         instance_noise: float | Mapping[str, float] = 1.0,
@@ -158,6 +176,7 @@ class WeaklySupervisedCodebook(Codebook):
         self.n_words = n_words
         self.propagation = propagation
         self.metric_rule = metric_rule
+        self.n_steps = n_steps
         self.correlation = correlation
         self.senses = senses
         self.instance_noise = instance_noise
@@ -178,16 +197,17 @@ class WeaklySupervisedCodebook(Codebook):
         """Raise `InputError` if a parameter has an invalid value."""
         self._graph(self.n_words).check_settings()
         check_choice("propagation", self.propagation, ["competition", "paper"])
-        check_choice("metric_rule", self.metric_rule, ["between", "paper", "none"])
+        check_choice("metric_rule", self.metric_rule, ["contrastive", "between", "paper", "none"])
         check_number("strength", self.strength, 0, 1)
         check_number("tol", self.tol)
         check_integer("max_rounds", self.max_rounds)
         check_integer("n_label_patches", self.n_label_patches)
-        if self.n_label_words is not None:
-            check_integer("n_label_words", self.n_label_words)
+        for name in ("n_label_words", "n_steps"):
+            if getattr(self, name) is not None:
+                check_integer(name, getattr(self, name))
 
     def fit(self, X: Bags, y: Sequence[Any] | None = None) -> Self:
-        """Learn the metric from the photos' tags, and then the visual words under it.
+        """Learn the metric and the visual words from the photos' tags.
 
         Parameters
         ----------
@@ -206,8 +226,58 @@ class WeaklySupervisedCodebook(Codebook):
         self.check_settings()
         bags, rng = require_bags(X), common_generator(as_generator(self.random_state))
         n_words = self._size_for(int(bags.counts.sum()))
+        tags = Tags([], []) if y is None else Tags.read(y, len(bags))
+        device = self._device_for(bags)
+        rule, teachers, training = self._propagator()._rule_for(tags, device), tags, Training()
+        if self.metric_rule == "contrastive" and tags.names:
+            training = self._train(bags, tags, rule, n_words, device, deepcopy(rng))
+            teachers = Tags([], [])
+        if (metric := training.metric) is not None:
+            history = [{"loss": loss} for loss in training.losses]
+        else:
+            metric, history = self._propagated_metric(bags, teachers, n_words, rng)
+
+        graph = self._graph(n_words, metric, rng)
+        if training.words is not None and self._keeps_trained_words(n_words):
+            graph.set_words(training.words)
+        else:
+            graph.fit(bags)
+        self.metric_ = np.eye(bags.n_dims) if metric is None else as_numpy(metric)
+        self.tags_, self.senses_, self.history_ = tags.names, rule.senses, history
+        self.validation_ = training.validation
+        self.transform_ = graph.transform_
+        self.vocabulary_ = graph.vocabulary_
+        self.n_features_in_ = bags.n_dims
+        return self
+
+    def _keeps_trained_words(self, n_words: int) -> bool:
+        """Tell whether the graph is one layer of competing modes, which trained words can be."""
+        is_flat = n_words <= EXACT_UP_TO and self.n_layers in (None, 1)
+        return is_flat and self.weighting == "competing"
+
+    def _train(
+        self,
+        bags: Bags,
+        tags: Tags,
+        rule: PropagationRule,
+        n_words: int,
+        device: torch.device,
+        rng: np.random.Generator,
+    ) -> Training:
+        size = n_words if self._keeps_trained_words(n_words) else min(n_words, _WORDS_FOR_A_METRIC)
+        untrained = GraphCodebook(size, n_iterations=2, device=self.device, random_state=rng)
+        # Rounding errors grow during training, so all processes take the result of one.
+        return on_rank_zero(
+            lambda: train_on_tags(
+                bags, tags, rule.correlation, untrained, self.n_steps, device, rng
+            )
+        )
+
+    def _propagated_metric(
+        self, bags: Bags, tags: Tags, n_words: int, rng: np.random.Generator
+    ) -> tuple[Tensor | None, list[dict[str, float]]]:
+        """Run the rounds of Algorithm 1, and return the last metric and each round's record."""
         with stage("supervision", self.max_rounds) as advance:
-            tags = Tags([], []) if y is None else Tags.read(y, len(bags))
             sample = bags.sample(self.n_label_patches, rng)
             device = self._device_for(sample)
             rule = self._propagator()._rule_for(tags, device)
@@ -219,13 +289,7 @@ class WeaklySupervisedCodebook(Codebook):
             for metric, record in rounds:  # noqa: B007
                 history.append(record)
                 advance(1)
-        graph = self._graph(n_words, metric, rng).fit(bags)
-        self.metric_ = np.eye(bags.n_dims) if metric is None else as_numpy(metric)
-        self.tags_, self.senses_, self.history_ = tags.names, rule.senses, history
-        self.transform_ = graph.transform_
-        self.vocabulary_ = graph.vocabulary_
-        self.n_features_in_ = bags.n_dims
-        return self
+        return metric, history
 
     def _propagator(self) -> LabelPropagator:
         shared = ("correlation", "senses", "instance_noise", "max_rounds")
@@ -253,7 +317,7 @@ class WeaklySupervisedCodebook(Codebook):
             )
             is_used = torch.as_tensor(rng.random(len(labels)) < self.strength, device=labels.device)
             supervision = candidates.with_values(labels).where(is_key & is_used)
-            if self.metric_rule == "between":
+            if self.metric_rule in ("between", "contrastive"):
                 metric = between_class_metric(points, supervision, rule.correlation)
             elif self.metric_rule == "paper":
                 metric = within_word_metric(points, words, supervision, rule.correlation)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 
-from codebooklearn.core.arrays import Array, as_tensor
+from codebooklearn.core.arrays import Array, Integers, as_tensor
 from codebooklearn.core.errors import InputError
 from codebooklearn.core.sparse import SparseRows
 from codebooklearn.supervision.senses import doubtful_tags
@@ -54,3 +54,12 @@ def correlation_of(
                 "matrix, with the tags in sorted order"
             )
     return SparseRows.from_dense(matrix), chosen
+
+
+def first_synonyms(correlation: SparseRows | None, n_tags: int) -> Integers:
+    """For each tag, return the first one that is fully correlated with it, which may be itself."""
+    firsts = np.arange(n_tags)
+    if correlation is not None:
+        pairs = correlation.where(correlation.values >= 1 - 1e-6).as_scipy().tocoo()
+        np.minimum.at(firsts, pairs.row, pairs.col)
+    return firsts

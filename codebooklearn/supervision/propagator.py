@@ -173,6 +173,8 @@ class LabelPropagator(Estimator):
     def _rule_for(self, tags: Tags, device: torch.device) -> PropagationRule:
         """Build the propagation rule, with its thresholds and correlation for these tags."""
         noise = self.instance_noise
+        if isinstance(noise, Mapping) and not tags.names:
+            noise = 1.0
         if isinstance(noise, Mapping):
             for tag in noise:
                 check_choice("tag in instance_noise", tag, tags.names)

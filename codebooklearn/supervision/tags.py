@@ -10,11 +10,14 @@ import torch
 from torch import Tensor
 
 from codebooklearn.bags import Bag, Bags, check_positions
-from codebooklearn.core.arrays import Array, as_numpy, as_tensor
+from codebooklearn.core.arrays import Array, Integers, as_numpy, as_tensor
 from codebooklearn.core.checks import check_one_each
 from codebooklearn.core.errors import InputError
+from codebooklearn.core.sampling import landmarks
 from codebooklearn.core.sparse import SparseRows, offsets_of
 from codebooklearn.core.transfers import to_device
+
+_LEAST_PHOTOS = 5
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,27 @@ class Tags:
         return cls(
             [str(photo) for photo in range(n_photos)], [{photo: None} for photo in range(n_photos)]
         )
+
+    def __getitem__(self, photos: Integers) -> Self:
+        return type(self)(self.names, [self.of_photos[photo] for photo in photos])
+
+    def counts(self) -> Integers:
+        """Return the number of photos that have each tag."""
+        numbers = np.array([tag for own in self.of_photos for tag in own], np.int64)
+        return np.bincount(numbers, minlength=len(self.names))
+
+    def merged(self, into: Integers) -> Self:
+        """Replace each tag by the one that `into` gives for it. No photo has the others then."""
+        merged = [{int(into[tag]): own[tag] for tag in own} for own in self.of_photos]
+        return type(self)(self.names, merged)
+
+    def sample(self, photos: Integers, n: int, rng: np.random.Generator) -> Integers:
+        """Return at most `n` of these photos, at random but with some of every rare tag."""
+        counts = self.counts()
+        rarest = [
+            min(own, key=counts.__getitem__, default=-1) + 1 for own in self[photos].of_photos
+        ]
+        return photos[landmarks(np.array(rarest, np.int64), n, rng, least=_LEAST_PHOTOS)]
 
     def respelt(self, spellings: Mapping[str, str]) -> list[dict[str, Array]]:
         """Return each photo's map from tags to regions, with these spellings of the names."""
@@ -101,10 +125,18 @@ def _regions_by_name(tags: Any) -> dict[str, Array]:
     return {tag_name(tag): tags[tag] for tag in present if tag_name(tag)}
 
 
+def boxes_of(region: Array, size: tuple[int, int]) -> list[Any]:
+    """Return the boxes that a region of a photo of this size is made of, or none for a mask."""
+    shape = tuple(region.shape if hasattr(region, "shape") else np.shape(region))
+    if len(shape) == 1:
+        return [region]
+    return list(region) if shape[1:] == (4,) and shape != size else []
+
+
 def covered(bag: Bag, region: Array) -> Tensor:
-    """Tell which of a photo's descriptors lie in a box or a mask."""
-    if np.ndim(region) == 1:
-        return bag.inside(region)
+    """Tell which of a photo's descriptors lie in a box, in any of several boxes, or in a mask."""
+    if boxes := boxes_of(region, bag.size):
+        return torch.stack([bag.inside(box) for box in boxes]).any(0)
     check_positions(bag.frames, "a mask")
     mask = as_tensor(region, "a mask", bag.frames.device)
     if tuple(mask.shape) != bag.size:

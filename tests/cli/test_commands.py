@@ -5,8 +5,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
+from PIL import Image
 
 import codebooklearn as cl
 from codebooklearn.cli.help import COMMANDS
@@ -76,6 +78,8 @@ def test_search_add_and_remove(run, folder, photos):
         ).out
     )
     assert (answer["hits"][0]["id"], answer["hits"][0]["is_match"]) == (str(photos[1]), True)
+    alike = rows(run("search", "model=run", f"data={photos[1]}", "mode=kind", "format=csv").out)
+    assert (len(alike), alike[0]["id"]) == (10, str(photos[1]))
     assert "removed 8" in run("remove", "model=run", f"data={folder / 'cup'}").out
     assert "not in the index" in run("remove", "model=run", f"data={photos[1]}", status=2).err
     assert all(
@@ -85,26 +89,46 @@ def test_search_add_and_remove(run, folder, photos):
     assert "inliers" in Path("run/report.html").read_text()
 
 
-def test_localize_writes_overlays_and_boxes(run, folder, photos):
+def test_a_model_of_tags_through_every_command(run, folder, photos, scenes):
+    from pycocotools.coco import COCO
+
+    table = f"{folder / 'tags.csv'}"
+    out = run(
+        "train", "task=localize", f"data={table}", f"test={table}", "codebook.n_words=100"
+    ).out
+    assert "cat.n.01" in out
+    assert json.loads(Path("run/metrics.json").read_text())["test_mean_f1"] > 0.95
+    (tagged,) = rows(run("predict", "model=run", f"data={photos[0]}", "top=5").out)
+    assert sorted(tagged["tags"].split(";")) == sorted(scenes[0].tags)
+    assert float(tagged["probability_1"]) > 0.5 > float(tagged["probability_5"])
     assert (
-        "cat.n.01"
-        in run("train", "task=localize", f"data={folder / 'tags.csv'}", "codebook.n_words=100").out
+        "classifier" in run("predict", "model=run", f"data={table}", "known_share=1", status=2).err
     )
+
     box, *_ = rows(run("localize", "model=run", f"data={photos[0]}", "tags=cat").out)
     assert int(box["left"]) < int(box["right"])
     assert cl.read_image(box["overlay"]).shape == (192, 256, 3)
     assert "overwrite=true" in run("localize", "model=run", f"data={photos[0]}", status=2).err
-    assert (
-        len(
-            {
-                row["tag"]
-                for row in rows(
-                    run("localize", "model=run", f"data={photos[0]}", "overwrite=true").out
-                )
-            }
-        )
-        == 3
+    found = rows(
+        run("localize", "model=run", f"data={photos[0]}", "overwrite=true", "masks=true").out
     )
+    assert {row["tag"] for row in found} == set(scenes[0].tags)
+
+    model, coco = cl.load("run"), COCO("overlays/masks.json")
+    with Image.open("overlays/0000-00-0-labels.png") as picture:
+        assert picture.mode == "P"
+        assert np.array_equal(values := np.array(picture), 1 + model.segment(photos[0]))
+    assert {coco.cats[each["category_id"]]["name"] for each in coco.anns.values()} == set(
+        scenes[0].tags
+    )
+    assert all(
+        np.array_equal(coco.annToMask(each), values == each["category_id"])
+        for each in coco.anns.values()
+    )
+    assert "mean IoU 100.0%" in run("evaluate", "model=run", "data=overlays/masks.json").out
+    assert "mean IoU" in Path("evaluation/report.html").read_text()
+    run("localize", "model=run", f"data={photos[0]}", "overwrite=true", "tags=cup")
+    assert [path.name for path in Path("overlays").iterdir()] == ["0000-00-0-cup.jpg"]
     assert "feline" in Path("run/report.html").read_text()
 
 

@@ -64,6 +64,10 @@ CASES = {
     "tagged": ("corel", "n_words=20", "tags, WordNet", 50),
     "timing": ("msrc", "n_words=20", "graph", 0),
     "regions": ("msrc", "n_words=30", "graph with labels", 70),
+    "adapted": ("corel", "n_words=20 sizes=[3,6]", "adapted vocabularies", 50),
+    "annotation": ("corel", "n_tags=2", "F1", 50),
+    "segmentation": ("msrc", "n_composed=0", "mean IoU, void left out", 50),
+    "kinds": ("classes", "", "mode=kind, all tagged", 60),
     "localization": ("msrc", "", "default TagLocalizer", 0.8),
 }
 
@@ -75,7 +79,10 @@ def results():
 @pytest.mark.parametrize("name", sorted(set(EXPERIMENTS) - {"synthetic"}))
 def test_an_experiment_runs_in_its_layout(run, sets, name):
     data, settings, method, floor = CASES[name]
-    words = [f"experiment.{word}" for word in ["repeats=1", *settings.split()]]
+    words = [
+        f"experiment.{word}"
+        for word in ["repeats=1"] * (name not in ("adapted", "kinds")) + settings.split()
+    ]
     assert method in run("reproduce", f"experiment={name}", f"data={sets / data}", *words).out
     assert (
         np.mean(

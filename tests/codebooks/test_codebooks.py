@@ -94,3 +94,15 @@ def test_no_word_is_out_of_reach_or_a_dead_end(sift, settings):
 def test_bad_settings_are_refused(settings):
     with pytest.raises(cl.InputError):
         cl.GraphCodebook(**settings).fit([[0]])
+
+
+def test_a_metric_of_low_rank_serves_every_stage(rng, device, tmp_path):
+    factor, points = rng.normal(size=(9, 3)), rng.normal(size=(300, 9))
+    book = cl.GraphCodebook(8, metric=factor @ factor.T, device=device).fit(points)
+    cl.save(book, tmp_path)
+    nearest = np.square((points[:, None] - book.words_) @ factor).sum(2).argmin(1)
+    assert np.array_equal(cl.load(tmp_path, device).predict(points), nearest)
+    bags = cl.Bags.from_arrays(np.split(points, 6))
+    assert cl.VLAD(book).fit_transform(bags).shape == (6, 3 * book.n_words_)
+    assert cl.InvertedIndex(book, n_bits=64).add(bags).search(bags[4:5], 1).ids == [[4]]
+    assert len(cl.MeanShift(99, metric=factor @ factor.T).fit(points).predict(points)) == 300

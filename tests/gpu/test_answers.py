@@ -98,7 +98,9 @@ def test_classifying_dense_vectors(gpu, thumbnails, scenes, kind, tmp_path):
 def test_searching(gpu, pictures, tmp_path):
     def answers(device):
         codebook = cl.GraphCodebook(12, n_layers=2, n_iterations=1, samples_per_word=3, paths=2)
-        model = cl.ImageSearch(features=cl.KeypointSIFT(24), codebook=codebook, device=device)
+        model = cl.ImageSearch(
+            features=cl.KeypointSIFT(24), codebook=codebook, kinds=False, device=device
+        )
         model.fit(pictures[:3]).add(pictures[3:4]).remove([0])
         model = reloaded(model, tmp_path) if device == "cuda" else model
         queries = [pictures[3].rotate(4), np.zeros((40, 40)), pictures[1]]
@@ -110,6 +112,15 @@ def test_searching(gpu, pictures, tmp_path):
     assert [ids[:1] for ids in ours.ids] == [[3], [], [1]]
     assert ours.is_match[2][0]
     np.testing.assert_allclose(np.hstack(ours.scores), np.hstack(theirs.scores), atol=1e-5)
+
+
+def test_searching_for_a_kind(gpu, rng, tmp_path):
+    bags, tags = cl.Bags.from_arrays(rng.normal(size=(6, 8, 4))), ["a", "b", None] * 2
+    model = cl.ImageSearch(codebook=cl.KMeansCodebook(2, n_iterations=1), n_bits=0, device="cuda")
+    ours = reloaded(model.fit(bags, tags), tmp_path).search(bags[:2], mode="kind")
+    theirs = model.set_params(device="cpu").search(bags[:2], mode="kind")
+    assert ours.ids == theirs.ids
+    np.testing.assert_allclose(ours.scores, theirs.scores, atol=2e-3)
 
 
 @pytest.mark.parametrize("rule", ["competition", "paper"])
@@ -124,7 +135,9 @@ def test_localising(gpu, thumbnails, scenes, rule, tmp_path):
         max_rounds=1,
     )
     ours, theirs = (
-        cl.TagLocalizer(features=FEATURES, codebook=codebook, device=device).fit(bags, tags)
+        cl.TagLocalizer(
+            features=FEATURES, codebook=codebook, encoder="bag_of_words", device=device
+        ).fit(bags, tags)
         for device in ("cuda", "cpu")
     )
     ours = reloaded(ours, tmp_path)

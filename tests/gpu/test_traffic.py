@@ -107,7 +107,9 @@ def test_a_collection_can_be_larger_than_the_card(task, rng):
     rule = (cl.IntersectionKNN if task == "knn" else cl.IntersectionRidge)(n_landmarks=50)
     with emulated(Card("small", EIGHT_GB.capability, 2**-6), interpret=False) as gpu:
         if task == "search":
-            model = cl.ImageSearch(codebook=codebook, n_assignments=1, verify=5, device="cuda")
+            model = cl.ImageSearch(
+                codebook=codebook, n_assignments=1, verify=5, kinds=False, device="cuda"
+            )
             assert model.fit(bags).search(bags[7:8], 1).ids == [[7]]
         else:
             model = cl.ImageClassifier(
@@ -132,7 +134,9 @@ def test_an_index_stays_on_the_host(rng, tmp_path):
     codebook = cl.KMeansCodebook(500, n_iterations=1, samples_per_word=4).fit(random_bags(rng, 20))
     new, moved = random_bags(rng, 1, n_descriptors=5), []
     for n_photos in (50, 500):
-        cl.save(cl.ImageSearch(codebook=codebook).fit(random_bags(rng, n_photos)), tmp_path)
+        cl.save(
+            cl.ImageSearch(codebook=codebook, kinds=False).fit(random_bags(rng, n_photos)), tmp_path
+        )
         with emulated(EIGHT_GB, interpret=False) as gpu:
             model = cl.load(tmp_path, "cuda")
             assert gpu.counts.uploads == 0

@@ -52,12 +52,14 @@ def textures():
 
 @pytest.fixture(scope="module")
 def collection(textures):
-    return cl.ImageSearch().fit(textures[:6])
+    return cl.ImageSearch(kinds=False).fit(textures[:6])
 
 
 @pytest.mark.parametrize("kind", ["credit", "two stamps", "tiled"])
 def test_a_shared_mark_is_no_match_and_hides_none(textures, kind, device):
-    model = cl.ImageSearch(device=device).fit([marked(photo, kind) for photo in textures[:6]])
+    model = cl.ImageSearch(kinds=False, device=device).fit(
+        [marked(photo, kind) for photo in textures[:6]]
+    )
     queries = [*textures[6:8], view_of(textures[1]), textures[2].crop((30, 20, 380, 290))]
     hits = model.search([marked(photo, kind) for photo in queries])
     assert matched(hits) == [[], [], [1], [2]]
@@ -67,7 +69,7 @@ def test_a_logo_matches_only_if_a_box_asks_for_it(textures):
     ours, theirs = textures[5].copy(), textures[0].copy()
     for photo in (ours, theirs):
         photo.paste(textures[8].resize((120, 90)), (10, 10))
-    model = cl.ImageSearch().fit([theirs, *textures[1:4]])
+    model = cl.ImageSearch(kinds=False).fit([theirs, *textures[1:4]])
     assert matched(model.search([ours] * 2, boxes=[None, (10, 10, 130, 100)])) == [[], [0]]
 
 
@@ -99,7 +101,7 @@ def test_a_mirrored_copy_matches_at_the_mirrored_places(collection, textures, de
         ImageOps.mirror(textures[8]),
     ]
     hits = (
-        cl.ImageSearch(codebook=collection.codebook_, device=device)
+        cl.ImageSearch(codebook=collection.codebook_, kinds=False, device=device)
         .fit(textures[:6])
         .search(queries)
     )
@@ -145,7 +147,7 @@ def test_users_keypoints_are_verified_in_any_convention(textures, change, device
             [bag.descriptors.numpy() for bag in found],
             [change(bag.frames.numpy()) for bag in found],
         )
-        return cl.ImageSearch(device=device).fit(bags[:4]).search(bags[4:])
+        return cl.ImageSearch(kinds=False, device=device).fit(bags[:4]).search(bags[4:])
 
     hits = search(change)
     assert matched(hits) == [[1], []]
@@ -153,8 +155,8 @@ def test_users_keypoints_are_verified_in_any_convention(textures, change, device
 
 
 def test_query_settings_take_effect_on_a_fitted_model(textures):
-    fitted_so = cl.ImageSearch(n_assignments=1, verify=0).fit(textures[:3])
-    changed = cl.ImageSearch(verify=0).fit(textures[:3])
+    fitted_so = cl.ImageSearch(n_assignments=1, verify=0, kinds=False).fit(textures[:3])
+    changed = cl.ImageSearch(verify=0, kinds=False).fit(textures[:3])
     query = [view_of(textures[0])]
     assert changed.search(query).scores != fitted_so.search(query).scores
     assert (

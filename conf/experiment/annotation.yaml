@@ -1,0 +1,2 @@
+defaults:
+  - /schema@_here_: annotation
