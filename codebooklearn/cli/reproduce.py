@@ -44,7 +44,7 @@ def reproduce(
     name = options.pop("kind")
     for key, default in keyword_defaults(_protocol(name)).items():
         if type(default) is int:
-            check_integer(f"experiment.{key}", options[key], low=int(key != "n_composed"))
+            check_integer(f"experiment.{key}", options[key])
     metrics: dict[str, Any] = {"experiment": name, "device": str(resolve_device(device))}
     with watching() as seconds:
         findings: Findings = _protocol(name)(Setup(data, run.cache, device), **options)

@@ -1,6 +1,10 @@
-"""Top-k selection in which ties go to the lowest id, on every device."""
+"""Top-k selection in which ties go to the lowest id on every device, and scores of rankings."""
 
+from typing import Any
+
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 
@@ -21,3 +25,9 @@ def largest(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """The `k` largest float32 values of each row, in order, and their columns."""
     negated, columns = smallest(-values, k)
     return -negated, columns
+
+
+def precisions_of_hits(hits: NDArray[Any]) -> NDArray[np.float64]:
+    """The average precision of each whole ranking, given as a row that marks its relevant ranks."""
+    precisions = hits * hits.cumsum(1) / np.arange(1, hits.shape[1] + 1)
+    return np.asarray(precisions.sum(1) / hits.sum(1).clip(min=1))

@@ -11,6 +11,7 @@ from codebooklearn.bags import Bags
 from codebooklearn.codebooks.base import Codebook
 from codebooklearn.core.arrays import as_numpy
 from codebooklearn.core.errors import InputError
+from codebooklearn.core.ranking import precisions_of_hits
 from codebooklearn.data.datasets import read_tagged
 from codebooklearn.data.folders import find_images
 from codebooklearn.experiments.baselines import word_counts
@@ -69,13 +70,12 @@ class Collection:
     def score(self, similarities: Any) -> tuple[float, float]:
         """mAP over tags, and Fig. 3's ratio of distances to photos without and with a tag."""
         ranked = np.argsort(-similarities, axis=1, kind="stable")
-        precisions, ratios, ranks = [], [], np.arange(1, len(self.tags) + 1)
+        precisions, ratios = [], []
         for tag in sorted({tag for own in self.query_tags for tag in own}):
             has_tag = np.array([tag in own for own in self.tags])
             rows = [row for row, own in enumerate(self.query_tags) if tag in own]
             if 0 < has_tag.sum() < len(has_tag):
-                hits = has_tag[ranked[rows]]
-                precisions.append((hits * hits.cumsum(1) / ranks).sum(1).mean() / has_tag.sum())
+                precisions.append(precisions_of_hits(has_tag[ranked[rows]]).mean())
                 distances = 1 - similarities[rows]
                 ratios.append(distances[:, ~has_tag].mean() / distances[:, has_tag].mean())
         if not precisions:

@@ -18,10 +18,11 @@ from codebooklearn.models.localizer import TagLocalizer
 _UNSCORED = ("horse", "mountain")  # as usual for MSRC, which has too few of them
 _WITH_VOID, _WITHOUT_VOID = "mean IoU, void as background", "mean IoU, void left out"
 _REGION_EVERY = 4
+_COMPOSERS, _N_COMPOSED = {"small objects": small_objects, "aerial views": aerial_views}, 100
 
 
 def segmentation(
-    setup: Setup, *, repeats: int = 1, features: str = "dense", n_composed: int = 100
+    setup: Setup, *, repeats: int = 1, features: str = "dense", composed: bool = True
 ) -> Findings:
     photos, _, masks = read_msrc(setup.data)
     extractor = features_named(features, TagLocalizer.default_features)
@@ -33,10 +34,8 @@ def segmentation(
     bags = setup.describe(extractor, photos)
     sets = {"MSRC": [(bags[first::2], masks[first::2]) for first in (0, 1)]}
     sources = [Masked(read_image(photo), own) for photo, own in zip(photos, masks, strict=True)]
-    for name, compose in (("small objects", small_objects), ("aerial views", aerial_views)):
-        if not n_composed:
-            break
-        halves = [compose(sources[first::2], n_composed, first) for first in (0, 1)]
+    for name, compose in _COMPOSERS.items() if composed else ():
+        halves = [compose(sources[first::2], _N_COMPOSED, first) for first in (0, 1)]
         sets[name] = [
             (
                 setup.describe(extractor, [each.pixels for each in half]),

@@ -62,7 +62,8 @@ class CellScorer:
             device,
             encoder.photo_bytes(bags, codebook),
         ):
-            own = to_device(cells[first : (first := first + len(part))], device)
+            own = to_device(cells[first : first + len(part)], device)
+            first += len(part)
             vectors.append(part.take_along_dim(own[..., None], dim=1))
         instances = Instances.of(torch.cat(vectors), cells, bags.sizes, tags)
         if encoder.has_tokens:

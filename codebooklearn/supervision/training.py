@@ -11,6 +11,7 @@ from codebooklearn.bags import Bags, Chunk
 from codebooklearn.codebooks.base import Codebook
 from codebooklearn.core.arrays import Integers, as_numpy
 from codebooklearn.core.progress import stage
+from codebooklearn.core.ranking import precisions_of_hits
 from codebooklearn.core.sampling import USUAL_LANDMARKS, draw_rows
 from codebooklearn.core.sparse import SparseRows
 from codebooklearn.core.transfers import to_device
@@ -110,11 +111,11 @@ def _precisions_over_chance(
     histograms = counts.with_values(counts.values / torch.bincount(sample.image_index)[counts.rows])
     similarities = Intersection().matrix(histograms[queries], histograms[others], words.device)
     rankings = others[np.argsort(-as_numpy(similarities), axis=1, kind="stable")]
-    truth, ranks = as_numpy(has_tag), np.arange(1, len(others) + 1)[:, None]
+    truth = as_numpy(has_tag)
 
     def mean_over_tags(query: int, ranking: Integers) -> float:
         hits = truth[:, truth[query] > 0][ranking]
-        return float(np.mean((hits * hits.cumsum(0) / ranks).sum(0) / hits.sum(0).clip(min=1)))
+        return float(precisions_of_hits(hits.T).mean())
 
     own, *borrowed = (
         np.array(list(map(mean_over_tags, queries, np.roll(rankings, shift, axis=0))))

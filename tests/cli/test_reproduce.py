@@ -66,7 +66,7 @@ CASES = {
     "regions": ("msrc", "n_words=30", "graph with labels", 70),
     "adapted": ("corel", "n_words=20 sizes=[3,6]", "adapted vocabularies", 50),
     "annotation": ("corel", "n_tags=2", "F1", 50),
-    "segmentation": ("msrc", "n_composed=0", "mean IoU, void left out", 50),
+    "segmentation": ("msrc", "composed=false", "mean IoU, void left out", 50),
     "kinds": ("classes", "", "mode=kind, all tagged", 60),
     "localization": ("msrc", "", "default TagLocalizer", 0.8),
 }
