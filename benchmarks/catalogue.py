@@ -9,6 +9,8 @@ from benchmarks import (
     matching,
     pipeline,
     retrieval,
+    throughput,
+    triton_kernels,
     vocabularies,
     weights,
     words,
@@ -46,6 +48,11 @@ BENCHMARKS = {
         commands.searching,
         commands.localizing,
         commands.two_processes,
+        triton_kernels.triton_kernels,
+        throughput.many_descriptors,
+        throughput.many_photos,
+        throughput.dinov2,
+        throughput.training,
     )
 }
 

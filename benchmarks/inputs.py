@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 import codebooklearn as cl
+from codebooklearn.core.devices import resolve_device
 from codebooklearn.core.threads import map_threads
 from codebooklearn.data.datasets import read_labelled
 from codebooklearn.data.demo import compose_scenes
@@ -42,6 +43,15 @@ class Inputs:
     def arrays(self, n: int) -> list[Any]:
         return [np.array(_resized(path, (640, 480))) for path in self.objects()[:n]]
 
+    def decoded(self, n: int, size: tuple[int, int]) -> list[Any]:
+        """`n` distinct RGB arrays of this (width, height): the scenes, each cropped at random."""
+        scenes = np.random.default_rng(0).permutation(np.array(find_images(self.scenes())))
+
+        def pixels(number: int) -> Any:
+            return np.array(_cropped(scenes[number % len(scenes)], number, size).convert("RGB"))
+
+        return list(map_threads(pixels, range(n)))
+
     def photo(self, size: tuple[int, int] = (640, 480), number: int = 0) -> Path:
         path = self.scratch / f"{number}-{size[0]}.jpg"
         _resized(self.objects()[number], size).save(path, quality=90)
@@ -54,10 +64,7 @@ class Inputs:
 
         def row(number: int) -> tuple[Path, str]:
             if not (path := self.scratch / f"crop-{number}.jpg").exists():
-                with Image.open(scenes[sources[number]]) as scene:
-                    margins = np.random.default_rng(number).uniform(0, 0.1, (2, 2)) * scene.size
-                    box = (*margins[0], *(scene.size - margins[1]))
-                    scene.resize(scene.size, box=box).save(path, quality=90)
+                _cropped(scenes[sources[number]], number).save(path, quality=90)
             return path, labels[sources[number]]
 
         with (table := self.scratch / f"{n}.csv").open("w", encoding="utf-8") as stream:
@@ -71,6 +78,11 @@ class Inputs:
         return rng.permutation(
             cl.DenseSIFT(device="cpu").transform(photos).sample(n, rng).descriptors
         )
+
+    def many_descriptors(self, n: int) -> Any:
+        """Dense SIFT of distinct photos, as a tensor on the GPU."""
+        bags = cl.DenseSIFT(device="cuda").transform(self.decoded(n // 4000 + 1, (320, 240)))
+        return bags.whole(resolve_device("cuda")).descriptors[:n]
 
     def pyramids(self) -> tuple[Any, Any]:
         """Dense histograms of 2,000 words at levels 0 and 1, and their labels, in random order."""
@@ -87,6 +99,12 @@ class Inputs:
             labels = np.unique(names, return_inverse=True)[1]
         order = np.random.default_rng(0).permutation(len(labels))
         return histograms[order].astype(np.float32), labels[order].astype(np.int64)
+
+
+def _cropped(path: Path, seed: int, size: tuple[int, int] | None = None) -> Image.Image:
+    with Image.open(path) as scene:
+        margins = np.random.default_rng(seed).uniform(0, 0.1, (2, 2)) * scene.size
+        return scene.resize(size or scene.size, box=(*margins[0], *(scene.size - margins[1])))
 
 
 def _resized(path: Path, size: tuple[int, int]) -> Image.Image:

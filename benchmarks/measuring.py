@@ -5,12 +5,12 @@ import os
 import re
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -45,6 +45,9 @@ class Row:
         flops: float = 0,
         moved: float = 0,
         plain: bool = False,
+        compare: bool = True,
+        devices: Sequence[str] = DEVICES,
+        least_runs: int = 1,
     ) -> Any:
         """Time `prepare(device)()` on each device, and give the CPU's result.
 
@@ -52,10 +55,10 @@ class Row:
         timed without its Triton kernels.
         """
         results = {}
-        for device in DEVICES:
+        for device in devices:
             work = prepare(device)
             _reset_peak(device)
-            self.seconds[device], results[device] = timed(work)
+            self.seconds[device], results[device] = timed(work, least_runs)
             self.peak_gb[device] = _peak_gb(device)
             if flops or moved:
                 most_flops, most_bytes = limits(device)
@@ -65,9 +68,13 @@ class Row:
             if plain and device == "cuda":
                 with using("plain"):
                     self.seconds["cuda, plain torch"] = timed(work)[0]
-        if "cuda" in results:
+        if compare and len(results) > 1:
             self.device_difference = difference(results["cpu"], results["cuda"])
-        return results["cpu"]
+        return results.get("cpu")
+
+    def with_rate(self, n_items: int, name: str) -> Self:
+        self.notes[f"{name} a second on CUDA"] = f"{n_items / self.seconds['cuda']:,.0f}"
+        return self
 
     def peer(self, name: str, prepare: Callable[[], Work]) -> Any:
         try:
@@ -79,8 +86,12 @@ class Row:
         return result
 
 
-def timed(work: Work) -> tuple[float, Any]:
-    """The median of up to seven runs after a warm-up. Long work is run once."""
+def needs_gpu(benchmark: Callable[[Any], Iterator[Row]]) -> Callable[[Any], Iterator[Row]]:
+    return wraps(benchmark)(lambda inputs: benchmark(inputs) if "cuda" in DEVICES else iter(()))
+
+
+def timed(work: Work, least_runs: int = 1) -> tuple[float, Any]:
+    """The median of up to seven runs after a warm-up. Long work is run `least_runs` times."""
     times: list[float] = []
     while len(times) < 2 or (len(times) <= _MOST_RUNS and sum(times[1:]) < patience.get()):
         start = time.perf_counter()
@@ -88,8 +99,8 @@ def timed(work: Work) -> tuple[float, Any]:
         if "cuda" in DEVICES:
             torch.cuda.synchronize()
         times.append(time.perf_counter() - start)
-        if times[0] > 4 * patience.get():
-            return times[0], result
+        if times[0] > 4 * patience.get() and len(times) == least_runs:
+            return times[-1], result
     return statistics.median(times[1:]), result
 
 

@@ -111,14 +111,14 @@ def _summary(all_results: Iterable[Saved]) -> list[str]:
 
 
 def _cells(row: Saved) -> list[str]:
-    cpu, notes = row["seconds"]["cpu"], dict(row["notes"])
-    cuda = (
-        f"{_time(seconds)} ({cpu / seconds:.1f}x)"
-        if (seconds := row["seconds"].get("cuda"))
-        else "not run"
-    )
-    if plain := row["seconds"].get("cuda, plain torch"):
-        notes["CUDA without Triton"] = _time(plain)
+    notes, on_gpu = dict(row["notes"]), row["seconds"].get("cuda")
+    cpu = row["seconds"].get("cpu")
+    cuda = _time(on_gpu) + (f" ({cpu / on_gpu:.1f}x)" if cpu else "") if on_gpu else "not run"
+    for name, seconds in row["seconds"].items():
+        if name.startswith("cuda, "):
+            notes[f"CUDA by {name.removeprefix('cuda, ')}"] = (
+                f"{_time(seconds)} ({seconds / on_gpu:.1f}x)"
+            )
     if row["device_difference"] is not None:
         notes["difference between devices"] = f"{row['device_difference']:.0e}"
     peers = [
@@ -130,7 +130,7 @@ def _cells(row: Saved) -> list[str]:
     return [
         row["stage"],
         row["input"],
-        _time(cpu),
+        _time(cpu) if cpu else "not run",
         cuda,
         "; ".join(peers),
         " / ".join(f"{peak:.2f}" for peak in row["peak_gb"].values()),

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from codebooklearn.core.devices import CPU
+from codebooklearn.core.image_batch import ImageBatch
 from codebooklearn.core.sparse import SparseRows
 from codebooklearn.kernels.beam import beam
 from codebooklearn.kernels.binarize_residuals import binarize_residuals
@@ -19,11 +20,11 @@ from codebooklearn.kernels.local_shift import BLOCK, local_shift
 from codebooklearn.kernels.matvec import matvec
 from codebooklearn.kernels.mixture_moments import mixture_moments
 from codebooklearn.kernels.nearest import Vectors, nearest
+from codebooklearn.kernels.previews import previews
 from codebooklearn.kernels.project import project
 from codebooklearn.kernels.score_postings import score_postings
 from codebooklearn.kernels.shift import shift
 from codebooklearn.kernels.sift import sift
-from codebooklearn.kernels.sift.grid import ImageBatch
 from codebooklearn.kernels.tentative_matches import tentative_matches
 from codebooklearn.kernels.triplets import triplets
 from codebooklearn.kernels.variants import using
@@ -146,8 +147,15 @@ class Problem:
     def sift(self) -> list[Tensor]:
         shapes = [(self.n // 4 + 20, self.m // 6 + 20), (9, 31), (5, 5), (37, 21)]
         ramps = [self.rng.random((*shape, 3)).cumsum(1) * 9 for shape in shapes]
-        images = ImageBatch.pack([ramp.astype(np.uint8) for ramp in ramps], self.device)
+        images = ImageBatch.pack([ramp.astype(np.uint8) for ramp in ramps], CPU).to(self.device)
         return [sift(images, (8, 20), 7, 3.0, colour=True), sift(images, (16,), 8, 3.0, False)]
+
+    def previews(self) -> list[Tensor]:
+        noise = self.rng.integers(256, size=(self.n + 20, self.m + 20, 3), dtype=np.uint8)
+        images = [noise, np.sort(noise, axis=1), noise // 32, noise // 200, noise[:1], noise[:, :1]]
+        shapes = np.array([(7, 13), (self.n, self.m), (9, 9), (0, 0), (1, 5), (5, 1)])
+        thumbnails, is_blank = previews(ImageBatch.pack(images, CPU), shapes)
+        return [thumbnails.pixels, torch.from_numpy(is_blank).int()]
 
     def keypoints(self) -> list[Tensor]:
         # Rounding decides about one point in a thousand, so only means are compared.
@@ -174,10 +182,11 @@ class Problem:
 PRIMITIVES: dict[str, Callable[[Problem], list[Tensor]]] = {
     name: method for name, method in vars(Problem).items() if not name.startswith("_")
 }
+_ON_THE_HOST = ("keypoints", "previews")
 
 
 def primitives_on(device: torch.device) -> list[str]:
-    return [name for name in PRIMITIVES if device.type == "cpu" or name != "keypoints"]
+    return [name for name in PRIMITIVES if device.type == "cpu" or name not in _ON_THE_HOST]
 
 
 def agrees(name: str, device: torch.device, seed: int = 0) -> bool:

@@ -18,7 +18,7 @@ from codebooklearn.core.distributed import barrier, map_processes, on_rank_zero,
 from codebooklearn.core.errors import InputError
 from codebooklearn.core.memory import chunk_budget, map_chunks
 from codebooklearn.core.sampling import draw_rows
-from codebooklearn.core.transfers import joined, to_device
+from codebooklearn.core.transfers import joined, joined_on, to_device
 
 Result = TypeVar("Result")
 
@@ -386,9 +386,6 @@ def _rows_of_each(bags: list[Bag], rows: list[Any]) -> list[Bag]:
 
 def _concatenate(parts: list[Tensor], n_dims: int, device: torch.device) -> Tensor:
     """Concatenate the parts on `device`. Neighbours on one device are joined before they move."""
-    filled = (part for part in parts if len(part))
-    runs = [
-        to_device(torch.cat(list(run)), device)
-        for _, run in groupby(filled, lambda part: part.device)
-    ]
+    filled = (part for part in parts if part.shape[0])
+    runs = [joined_on(list(run), device) for _, run in groupby(filled, lambda part: part.device)]
     return joined(runs) if runs else torch.empty((0, n_dims), device=device)

@@ -63,7 +63,7 @@ class Bag:
     thumbnail: Tensor | None = None
 
     def __len__(self) -> int:
-        return len(self.descriptors)
+        return self.descriptors.shape[0]
 
     @property
     def n_dims(self) -> int:

@@ -1,5 +1,6 @@
 """Moving tensors between the host and a GPU without making the host wait."""
 
+import math
 from typing import Any, TypeVar
 
 import torch
@@ -24,6 +25,23 @@ def to_device(values: Any, device: torch.device, dtype: torch.dtype | None = Non
     if device.type == "cuda" and tensor.is_cpu and tensor.nbytes <= _MOST_PINNED_BYTES:
         return tensor.contiguous().pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
+
+
+def staging(shape: tuple[int, ...], dtype: torch.dtype, destination: torch.device) -> Tensor:
+    """An empty tensor on the host, which `to_device` can send on without copying it first."""
+    is_pinned = (
+        destination.type == "cuda" and math.prod(shape) * dtype.itemsize <= _MOST_PINNED_BYTES
+    )
+    return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=is_pinned)
+
+
+def joined_on(parts: list[Tensor], device: torch.device) -> Tensor:
+    """Tensors that share a device, end to end on `device`, by one transfer."""
+    dtypes = {part.dtype for part in parts}
+    if device.type == "cpu" or not parts[0].is_cpu or len(dtypes) > 1:
+        return to_device(torch.cat(parts), device)
+    shape = (sum(part.shape[0] for part in parts), *parts[0].shape[1:])
+    return to_device(torch.cat(parts, out=staging(shape, dtypes.pop(), device)), device)
 
 
 def numbers_of(*scalars: Tensor) -> list[Any]:

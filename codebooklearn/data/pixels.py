@@ -12,8 +12,6 @@ from codebooklearn.data.levels import array_to_bytes, measurements_to_bytes, opa
 
 # Ink that is lighter than this is lost on white paper, and ink that is darker is lost on black.
 _LIGHT, _DARK = 192, 64
-_ROWS_READ, _LEAST_CORRELATION, _FLAT_LEVELS = 16, 0.3, 10
-_LUMA = np.array([0.3, 0.59, 0.11], np.float32)
 
 
 def check_size(width: int, height: int) -> None:
@@ -109,17 +107,6 @@ def _check_shape(shape: tuple[int, ...]) -> None:
             f"an array of shape {shape} is not one image: "
             "give height x width, or height x width x 1 to 4 channels"
         )
-
-
-def is_blank(pixels: NDArray[np.uint8]) -> bool:
-    """Tell whether a picture is one flat colour, or noise, in which no pixel foretells the next."""
-    rows = np.arange(0, len(pixels) - 1, len(pixels) // _ROWS_READ + 1)
-    pairs = pixels[np.stack([rows, rows + 1])].astype(np.float32) @ _LUMA  # 2 x rows x width
-    if pairs[:, :, 1:].size and (variance := pairs.var()) > 1:
-        steps = min(np.square(np.diff(pairs, axis=axis)).mean() for axis in (0, 2))
-        return bool(1 - steps / (2 * variance) < _LEAST_CORRELATION)
-    highest, lowest = pixels.max(0).max(0), pixels.min(0).min(0)
-    return bool((highest - lowest).max() <= _FLAT_LEVELS)
 
 
 def grey_of(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:

@@ -10,11 +10,12 @@ from torch import Tensor
 
 from codebooklearn.core.checks import check_integer, check_positive
 from codebooklearn.core.errors import InputError
+from codebooklearn.core.image_batch import ImageBatch
 from codebooklearn.core.registry import register
-from codebooklearn.features.extraction import Features
+from codebooklearn.features.extraction import Described, Features
 from codebooklearn.features.extractor import Extractor
 from codebooklearn.kernels.sift import sift
-from codebooklearn.kernels.sift.grid import ImageBatch, patch_corners
+from codebooklearn.kernels.sift.grid import patch_corners
 
 
 @register("dense")
@@ -103,13 +104,13 @@ class DenseSIFT(Extractor):
             angle), in pixels of the given array and in radians.
         """
         sizes, step = tuple(map(int, self.patch_sizes)), int(self.step)
-        batch = ImageBatch.pack(images, device)
+        batch = ImageBatch.pack(images, device).to(device)
         descriptors = sift(batch, sizes, step, self.min_contrast, bool(self.colour))
-        frames = [_frames(*image.shape[:2], sizes, step) for image in images]
-        return list(zip(descriptors.split([*map(len, frames)]), frames, strict=True))
+        frames = [_frames(height, width, sizes, step) for height, width in batch.shapes.tolist()]
+        return list(map(Described, descriptors.split([own.shape[0] for own in frames]), frames))
 
 
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=256)
 def _frames(height: int, width: int, sizes: tuple[int, ...], step: int) -> Tensor:
     frames = []
     for size in sizes:

@@ -1,9 +1,9 @@
 """The loop that turns photos into bags. Threads decode ahead while a batch is being described."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 import torch
@@ -13,18 +13,34 @@ from torch import Tensor
 
 from codebooklearn.bags import Bag, StoredBag, bag_from
 from codebooklearn.core.arrays import as_tensor
+from codebooklearn.core.checks import MAX_PIXELS
 from codebooklearn.core.distributed import map_blocks, world
 from codebooklearn.core.errors import InputError, UnreadableImageError
+from codebooklearn.core.image_batch import ImageBatch
 from codebooklearn.core.memory import holding_budget, map_chunks
 from codebooklearn.core.threads import map_threads
 from codebooklearn.core.transfers import joined
 from codebooklearn.data.images import ImageLike, Region, fit_within, read_scaled
-from codebooklearn.data.pixels import is_blank
 from codebooklearn.features.store import BagStore
+from codebooklearn.kernels.previews import previews
+
+
+class Described(NamedTuple):
+    """An image's descriptors and frames, in the types that a `Bag` holds. They are not checked."""
+
+    descriptors: Tensor
+    frames: Tensor
+
+
+class DescribedWhole(NamedTuple):
+    """The same, with a global descriptor."""
+
+    descriptors: Tensor
+    frames: Tensor
+    global_descriptor: Tensor
+
 
 Features = list[tuple[Tensor, ...]]
-"""The descriptors and the frames of each image of a batch, and perhaps its global descriptor."""
-
 Describe = Callable[[Sequence[NDArray[np.uint8]]], list[Any]]
 Batch = list[Bag | StoredBag]
 
@@ -34,8 +50,6 @@ class _Decoded(NamedTuple):
     size: tuple[int, int]  # the (height, width) before any scaling
     cache_key: str | None
     corner: tuple[int, int]  # the (x, y) at which a region starts in its photo
-    is_blank: bool
-    thumbnail: Tensor | None
 
 
 @dataclass
@@ -75,12 +89,23 @@ class Extraction:
         if self.batch_size is None:
             yield from map_threads(lambda image: self._finish([self._decode(image)]), images)
             return
-        decoded = map_threads(self._decode, images, ahead=self.batch_size)
+        if all(map(self._is_ready, images)):  # handing them to threads would take longer
+            decoded: Iterator[_Decoded | Bag | StoredBag] = map(self._decode, images)
+        else:
+            decoded = map_threads(self._decode, images, ahead=self.batch_size)
         while batch := list(islice(decoded, self.batch_size)):
             yield self._finish(batch)
 
+    def _is_ready(self, image: ImageLike) -> TypeGuard[NDArray[np.uint8]]:
+        """Tell whether this is an RGB array of bytes that needs no scaling down."""
+        if type(image) is not np.ndarray or image.dtype != np.uint8 or image.shape[2:] != (3,):
+            return False
+        return 0 < image.size <= MAX_PIXELS and max(image.shape[:2]) <= self.max_side
+
     def _decode(self, image: ImageLike) -> _Decoded | Bag | StoredBag:
         """Return the photo's scaled pixels, or its bag if it is cached or is skipped."""
+        if self._is_ready(image):
+            return _Decoded(image, image.shape[:2], None, (0, 0))
         key = self.cache.key_of(image) if self.cache else None
         if self.cache and key and (stored := self.cache.get(key)) is not None:
             return stored
@@ -91,12 +116,8 @@ class Extraction:
                 raise
             nothing = torch.empty((0, 4), device="cpu")
             return Bag(nothing, nothing, (1, 1), problem=str(error))
-        shows_nothing, thumbnail = is_blank(pixels), _thumbnail(pixels, self.thumbnail_side)
-        if (zoom := min(self.min_side, self.max_side) / max(height, width)) > 1:
-            size = (round(width * zoom), round(height * zoom))
-            pixels = np.array(Image.fromarray(pixels).resize(size, Image.Resampling.BICUBIC))
         corner = image.box[:2] if isinstance(image, Region) else (0, 0)
-        return _Decoded(pixels, (height, width), key, corner, shows_nothing, thumbnail)
+        return _Decoded(pixels, (height, width), key, corner)
 
     def _finish(self, items: list[_Decoded | Bag | StoredBag]) -> Batch:
         """Describe the decoded photos, and write their bags to the cache."""
@@ -113,36 +134,58 @@ class Extraction:
         return bags if self.room_on_gpu > 0 else stored
 
     def _bags_of(self, photos: list[_Decoded]) -> list[Bag]:
-        features = self.describe([photo.pixels for photo in photos])
+        # Packing copies the pixels, so that no extractor can change the caller's arrays.
+        images = ImageBatch.pack([photo.pixels for photo in photos], self.device)
+        thumbnails, is_blank = self._previews(images)
+        if images and images.shapes.max(1).min() < (side := min(self.min_side, self.max_side)):
+            images = ImageBatch.pack([_enlarged(pixels, side) for pixels in images], self.device)
+        features = self.describe(images) if photos else []
         if not isinstance(features, list) or len(features) != len(photos):
             raise InputError("an extractor's describe must give a list with an item for each image")
-        bags = list(map(_bag_of, features, photos))
+        bags = list(map(_bag_of, features, photos, images.shapes.tolist(), thumbnails, is_blank))
         # Checking the values makes the CPU wait for the GPU, so it is done once for the batch.
         if floats := [
-            bag.descriptors.flatten() for bag in bags if bag.descriptors.is_floating_point()
+            bag.descriptors.flatten()
+            for bag, own in zip(bags, features, strict=True)
+            if not isinstance(own, Described | DescribedWhole)
+            and bag.descriptors.is_floating_point()
         ]:
             as_tensor(joined(floats), "an extractor's descriptors")
         return bags
 
+    def _previews(self, images: ImageBatch) -> tuple[list[Tensor | None], list[bool]]:
+        """Return each image's thumbnail, and whether it is blank."""
+        side = self.thumbnail_side
+        shapes = [
+            fit_within(height, width, side) if side else (0, 0)
+            for height, width in images.shapes.tolist()
+        ]
+        thumbnails, is_blank = previews(images, np.array(shapes, np.int64).reshape(-1, 2))
+        return [torch.from_numpy(own) if side else None for own in thumbnails], is_blank.tolist()
 
-def _thumbnail(pixels: NDArray[np.uint8], side: int | None) -> Tensor | None:
-    if side is None:
-        return None
-    photo = Image.fromarray(pixels)
-    return torch.from_numpy(
-        np.array(photo.resize(fit_within(*photo.size, side), Image.Resampling.BOX))
-    )
+
+def _enlarged(pixels: NDArray[np.uint8], side: int) -> NDArray[np.uint8]:
+    """Scale an image up, if its longer side is shorter than `side`."""
+    height, width = pixels.shape[:2]
+    if (zoom := side / max(height, width)) <= 1:
+        return pixels
+    size = (round(width * zoom), round(height * zoom))
+    return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BICUBIC))
 
 
-def _bag_of(features: Any, photo: _Decoded) -> Bag:
-    """Build a photo's bag, converting the frames to pixels of the photo before it was scaled."""
-    descriptors, frames, *whole = features if isinstance(features, tuple) else (features, None)
-    bag = bag_from(descriptors, frames, photo.size, *whole, check_values=False)
-    bag = replace(bag, is_blank=photo.is_blank, thumbnail=photo.thumbnail)
-    if photo.size == photo.pixels.shape[:2] and not any(photo.corner):
-        return bag
-    down, across = np.divide(photo.size, photo.pixels.shape[:2])
-    scales, shifts = bag.frames.new_tensor(
-        [[across, down, max(across, down), 1], [*photo.corner, 0, 0]]
-    )[:, : bag.frames.shape[1]]
-    return replace(bag, frames=bag.frames * scales + shifts)
+def _bag_of(
+    features: Any, photo: _Decoded, shape: list[int], thumbnail: Tensor | None, is_blank: bool
+) -> Bag:
+    """Build a photo's bag from the features of its pixels, which were scaled to `shape`."""
+    descriptors, frames, *wholes = features if isinstance(features, tuple) else (features, None)
+    whole = wholes[0] if wholes else None
+    if not isinstance(features, Described | DescribedWhole):
+        checked = bag_from(descriptors, frames, photo.size, *wholes, check_values=False)
+        descriptors, frames, whole = checked.descriptors, checked.frames, checked.global_descriptor
+    if photo.size != tuple(shape) or any(photo.corner):
+        down, across = np.divide(photo.size, shape)
+        scales, shifts = np.array(
+            [[across, down, max(across, down), 1], [*photo.corner, 0, 0]], np.float32
+        )[:, : frames.shape[1]]
+        frames = torch.from_numpy(frames.numpy() * scales + shifts)
+    return Bag(descriptors, frames, photo.size, None, whole, is_blank, thumbnail)

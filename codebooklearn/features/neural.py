@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import nullcontext
 from copy import copy, deepcopy
+from functools import lru_cache, partial
 from itertools import chain
 from typing import Any, ClassVar
 
@@ -16,8 +17,10 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from codebooklearn.core.arrays import as_tensor
 from codebooklearn.core.checks import check_integer
 from codebooklearn.core.errors import InputError
+from codebooklearn.core.image_batch import ImageBatch
 from codebooklearn.core.locks import fork_safe_lock
 from codebooklearn.core.registry import register
 from codebooklearn.core.threads import map_threads
@@ -29,7 +32,7 @@ from codebooklearn.features.checkpoints import (
     checkpoint_digest,
     pretrained,
 )
-from codebooklearn.features.extraction import Describe, Features
+from codebooklearn.features.extraction import Describe, Described, DescribedWhole, Features
 from codebooklearn.features.extractor import Extractor
 
 _USUAL_BATCH = {"cpu": 4, "cuda": 128}
@@ -231,29 +234,38 @@ def _describe(
     device: torch.device,
 ) -> Features:
     square = network.fixed_side if isinstance(network, Backbone) else None
-    resized = list(map_threads(lambda pixels: _resized(pixels, stride, side, square), images))
+    batch = ImageBatch.pack(images, device)
+    shapes = [(height, width) for height, width in batch.shapes.tolist()]
     by_shape = defaultdict(list)
-    for number, pixels in enumerate(resized):
-        by_shape[pixels.shape].append(number)
+    for number, shape in enumerate(shapes):
+        by_shape[_input_shape(*shape, stride, side, square)].append(number)
     features: dict[int, tuple[Tensor, ...]] = {}
-    for numbers in by_shape.values():
-        batch = to_device(np.stack([resized[number] for number in numbers]), device)
-        maps, wholes = _feature_maps(network, batch, stride)
-        for row, number in enumerate(numbers):
-            frames = _frames(*images[number].shape[:2], *maps.shape[1:3])
-            features[number] = maps[row].flatten(0, 1), frames, *(each[row] for each in wholes)
+    for shape, numbers in by_shape.items():
+        if set(shapes) != {shape}:
+            resized = map_threads(partial(_resized, shape=shape), [batch[n] for n in numbers])
+            inputs = ImageBatch.pack(list(resized), device)
+        else:
+            inputs = batch
+        maps, wholes = _feature_maps(network, inputs.to(device).pixels.view(-1, *shape, 3), stride)
+        frames = [_frames(*shapes[number], *maps.shape[1:3]) for number in numbers]
+        kind: Any = DescribedWhole if wholes else Described
+        features |= zip(numbers, map(kind, maps.flatten(1, 2), frames, *wholes), strict=True)
     return [features[number] for number in range(len(images))]
 
 
-def _resized(
-    pixels: NDArray[np.uint8], stride: int, side: int, square: int | None = None
-) -> NDArray[np.uint8]:
-    height, width = pixels.shape[:2]
-    size = [
+def _input_shape(
+    height: int, width: int, stride: int, side: int, square: int | None
+) -> tuple[int, int]:
+    """Return the nearest whole numbers of patches at which the longer side is about `side`."""
+    down, across = (
         square or stride * max(1, round(length * side / max(height, width) / stride))
-        for length in (width, height)
-    ]
-    return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BICUBIC))
+        for length in (height, width)
+    )
+    return down, across
+
+
+def _resized(pixels: NDArray[np.uint8], shape: tuple[int, int]) -> NDArray[np.uint8]:
+    return np.asarray(Image.fromarray(pixels).resize(shape[::-1], Image.Resampling.BICUBIC))
 
 
 def _feature_maps(
@@ -288,7 +300,8 @@ def _feature_maps(
             f"give each a feature map, or a token for each patch of stride={stride}. If it takes "
             "one image at a time, set batch_size=1"
         )
-    return normalize(maps.float(), dim=3).contiguous(), [whole.float().cpu() for whole in wholes]
+    maps = as_tensor(normalize(maps.float(), dim=3), "an extractor's descriptors")
+    return maps, [whole.float().cpu() for whole in wholes]
 
 
 def _forward(network: torch.nn.Module, batch: Tensor, in_half: bool) -> Any:
@@ -303,6 +316,7 @@ def _forward(network: torch.nn.Module, batch: Tensor, in_half: bool) -> Any:
     return getattr(output, "last_hidden_state", output)
 
 
+@lru_cache(maxsize=256)
 def _frames(height: int, width: int, rows: int, columns: int) -> Tensor:
     xs, ys = np.meshgrid(
         (np.arange(columns) + 0.5) * width / columns, (np.arange(rows) + 0.5) * height / rows

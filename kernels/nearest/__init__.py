@@ -43,6 +43,10 @@ def nearest(points: Tensor, words: Vectors, k: int) -> tuple[Tensor, Tensor]:
     Points and words share a dtype. Ties go to the lowest id, and bytes give the same answer on
     every device.
     """
+    return by_sorting(points, words, k)
+
+
+def by_sorting(points: Tensor, words: Vectors, k: int) -> tuple[Tensor, Tensor]:
     vectors = signed(words.vectors)
     norms = vectors.square().sum(1)
 

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, pad
 
+from codebooklearn.core.image_batch import ImageBatch
 from codebooklearn.core.memory import in_chunks
 from codebooklearn.core.transfers import kept_on, to_device
 from codebooklearn.kernels.dispatch import primitive
@@ -22,7 +23,6 @@ from codebooklearn.kernels.sift.grid import (
     RGB_TO_XYZ,
     WINDOW,
     Grids,
-    ImageBatch,
     blur_taps,
     linear_light,
 )

@@ -11,16 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from codebooklearn.core.image_batch import ImageBatch
 from codebooklearn.kernels.sift.colour import summed_chroma, write_quarter_colours
-from codebooklearn.kernels.sift.grid import (
-    CLIP,
-    LUMA,
-    WINDOW,
-    Grids,
-    ImageBatch,
-    blur_taps,
-    patch_corners,
-)
+from codebooklearn.kernels.sift.grid import CLIP, LUMA, WINDOW, Grids, blur_taps, patch_corners
 from codebooklearn.kernels.simd import compiled, inlined, load, minimum, splat, store, total
 
 _CELL_WEIGHTS = np.outer(WINDOW, WINDOW).astype(np.float32)
@@ -33,8 +26,8 @@ def sift(
     grids = Grids.over(images, patch_sizes, step)
     descriptors = np.empty((grids.n_patches, 136 if colour else 128), np.uint8)
     free = descriptors
-    for start, (height, width) in zip(images.starts, images.shapes.tolist(), strict=True):
-        image = images.pixels.numpy()[start : start + height * width].reshape(height, width, 3)
+    for image in images:
+        height, width = image.shape[:2]
         grey, chroma = _grey(image), summed_chroma(image) if colour else None
         for size in (size for size in patch_sizes if size <= min(height, width)):
             centres_down, cells_down = _distinct_cells(height, size, step)

@@ -13,9 +13,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from codebooklearn.core.image_batch import ImageBatch
 from codebooklearn.core.transfers import to_device
 from codebooklearn.kernels.sift import grid
-from codebooklearn.kernels.sift.grid import Grids, ImageBatch, blur_taps, linear_light
+from codebooklearn.kernels.sift.grid import Grids, blur_taps, linear_light
 
 # The columns of `layouts`: those of `Grids.table`, then where the image's row sums start.
 _HEIGHT, _WIDTH, _FIRST_PIXEL, _TOP, _LEFT = map(tl.constexpr, range(5))

@@ -1,4 +1,4 @@
-"""What every form of dense SIFT shares: its input, its constants, and where the patches lie."""
+"""What every form of dense SIFT shares: its constants, and where the patches lie."""
 
 import math
 from collections.abc import Sequence
@@ -6,11 +6,9 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from codebooklearn.core.transfers import to_device
+from codebooklearn.core.image_batch import ImageBatch, starts_of
 
 CLIP = 0.2
 """Lowe's cap on the entries of a unit descriptor, which tames single strong edges."""
@@ -33,38 +31,6 @@ BYTES_PER_CHROMA = 5
 
 
 @dataclass(frozen=True, eq=False)
-class ImageBatch:
-    """RGB images of mixed sizes, with all their pixels end to end as rows of three bytes."""
-
-    pixels: Tensor
-    shapes: NDArray[np.int64]  # a (height, width) for each image
-
-    @classmethod
-    def pack(cls, images: Sequence[NDArray[np.uint8]], device: torch.device) -> Self:
-        """The images on `device`, by one upload."""
-        shapes = np.array([image.shape[:2] for image in images], np.int64)
-        if len(images) == 1:  # nothing to join
-            return cls(to_device(images[0].reshape(-1, 3), device), shapes)
-        pixels = torch.empty(
-            (int(shapes.prod(1).sum()), 3),
-            dtype=torch.uint8,
-            device="cpu",
-            pin_memory=device.type == "cuda",
-        )
-        np.concatenate([image.reshape(-1, 3) for image in images], out=pixels.numpy())
-        return cls(to_device(pixels, device), shapes)
-
-    @property
-    def device(self) -> torch.device:
-        return self.pixels.device
-
-    @property
-    def starts(self) -> NDArray[np.int64]:
-        """The row of each image's first pixel."""
-        return _starts(self.shapes.prod(1))
-
-
-@dataclass(frozen=True, eq=False)
 class Grids:
     """Where a batch's patches lie. Each array is indexed by patch size, then by image.
 
@@ -82,7 +48,7 @@ class Grids:
         )
         shapes = counts * counts.all(2, keepdims=True)
         n_patches = shapes.prod(2).T
-        return cls(first_corners, shapes, _starts(n_patches.ravel()).reshape(n_patches.shape).T)
+        return cls(first_corners, shapes, starts_of(n_patches.ravel()).reshape(n_patches.shape).T)
 
     def table(self, images: ImageBatch) -> NDArray[np.int64]:
         """All that a GPU needs to know of each patch size and image, so that it takes one upload.
@@ -128,8 +94,3 @@ def linear_light() -> NDArray[np.float32]:
     values = np.arange(4 * 255 + 1) / (4 * 255)
     linear = np.where(values > 0.04045, ((values + 0.055) / 1.055) ** 2.4, values / 12.92)
     return linear.astype(np.float32)
-
-
-def _starts(lengths: NDArray[np.int64]) -> NDArray[np.int64]:
-    starts: NDArray[np.int64] = lengths.cumsum() - lengths
-    return starts

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 
-@pytest.fixture(autouse=True, scope="module")
-def only_without_a_real_gpu():
+@pytest.fixture(scope="module")
+def emulator():
     # Triton cannot compile once it has interpreted, and the other tests need it to on a real GPU.
     if torch.cuda.is_available():
         pytest.skip("with a real GPU, nothing is emulated")

@@ -1,4 +1,4 @@
-"""Every task gives the CPU's answers on each card, with every Triton launch interpreted.
+"""Every task gives the CPU's answers on a real GPU or, without one, on each emulated card.
 
 Descriptors may differ by 1 in a byte, which can move a patch to another word. So the tasks are
 compared exactly on the same descriptors, and by their labels and hits when they start from photos.
@@ -23,16 +23,25 @@ FEATURES = cl.DenseSIFT((16,), step=8, colour=True)
 recorded_launches = set()
 
 
-@pytest.fixture(params=[H100, T4, EIGHT_GB], ids=lambda card: card.name)
-def gpu(request):
-    """A tensor that is made without naming a device is an error here too."""
-    with emulated(request.param) as gpu:
-        torch.set_default_device("meta")
-        yield gpu
-        torch.set_default_device(None)
-    assert gpu.counts.launches
-    assert bool(gpu.counts.triton_launches) == (request.param != T4)
-    recorded_launches.update(gpu.kernel_launches)
+if torch.cuda.is_available():
+
+    @pytest.fixture(params=["Triton", "plain torch"])
+    def gpu(request, monkeypatch):
+        if request.param != "Triton":
+            monkeypatch.setattr("codebooklearn.kernels.dispatch.is_trusted", lambda *_: False)
+
+else:
+
+    @pytest.fixture(params=[H100, T4, EIGHT_GB], ids=lambda card: card.name)
+    def gpu(request, emulator):
+        """Triton launches are interpreted. A tensor made without naming a device is an error."""
+        with emulated(request.param) as gpu:
+            torch.set_default_device("meta")
+            yield gpu
+            torch.set_default_device(None)
+        assert gpu.counts.launches
+        assert bool(gpu.counts.triton_launches) == (request.param != T4)
+        recorded_launches.update(gpu.kernel_launches)
 
 
 def reloaded(model, folder):
@@ -41,7 +50,7 @@ def reloaded(model, folder):
 
 
 @pytest.mark.parametrize("name", TRITON_KERNELS)
-def test_each_kernel_agrees_with_its_plain_form(name):
+def test_each_kernel_agrees_with_its_plain_form(name, emulator):
     with emulated(H100) as gpu:
         assert kernel_agrees(name, torch.device("cuda", 0))
     assert gpu.counts.triton_launches

@@ -10,6 +10,8 @@ from codebooklearn.kernels.matvec import matvec
 from codebooklearn.kernels.variants import using
 from tests.emulator import H100, T4, Card, emulated
 
+pytestmark = pytest.mark.usefixtures("emulator")
+
 
 @pytest.mark.parametrize(
     "mistake",

@@ -17,6 +17,8 @@ from codebooklearn.core.devices import resolve_device
 from codebooklearn.kernels import verdicts
 from tests.emulator import H100, T4, TOO_OLD, Card, emulated
 
+pytestmark = pytest.mark.usefixtures("emulator")
+
 ROWS = [[1, 2, 0], [0, 1, 3]]
 INTERSECTIONS = [[3, 1], [1, 4]]
 

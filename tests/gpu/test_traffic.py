@@ -8,6 +8,7 @@ import codebooklearn as cl
 from codebooklearn.core.devices import VALUES_WORTH_A_GPU
 from tests.emulator import EIGHT_GB, H100, T4, Card, emulated
 
+pytestmark = pytest.mark.usefixtures("emulator")
 each_card = pytest.mark.parametrize("card", [H100, T4], ids=lambda card: card.name)
 
 
