@@ -1,6 +1,6 @@
 # Each target sets up what it needs in .venv. For a smaller install on a machine without a GPU,
 # name a CPU build: make test TORCH="torch --index-url https://download.pytorch.org/whl/cpu"
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 TORCH ?= torch
 BIN := .venv/bin
 
@@ -22,9 +22,9 @@ lint: .venv/installed-dev
 wheel-check: .venv/installed-dev
 	$(BIN)/python scripts/check_wheel.py
 
-# This one installs nothing, so that it works offline: it takes .venv if there is one, else PYTHON.
+# This one installs nothing, so that it works offline: it takes .venv if there is one, else python3.
 # With DATA=FOLDER the benchmarks run on real photos, which takes far longer than ten minutes.
-gpu-check: PYTHON := $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
+gpu-check: PYTHON := $(if $(wildcard $(BIN)/python),$(BIN)/python,python3)
 gpu-check:
 	$(PYTHON) -c "import sys, torch; sys.exit(not torch.cuda.is_available() and 'torch finds no GPU')"
 	$(PYTHON) -m codebooklearn doctor

@@ -36,13 +36,13 @@ _QUERIES = 20
 
 def start_up(inputs: Inputs) -> Iterator[Row]:
     demo = ["demo", f"output={inputs.scratch / 'demo'}", "overwrite=true"]
-    yield _command("--help", "", ["--help"])
-    yield _command("doctor", "", ["doctor"])
-    yield _command("demo", "90 composed scenes", demo)
+    yield command("--help", "", ["--help"])
+    yield command("doctor", "", ["doctor"])
+    yield command("demo", "90 composed scenes", demo)
     nothing_compiled = {"NUMBA_CACHE_DIR": str(inputs.scratch / "compiled")}
-    yield _command("demo", "the same, compiling its kernels", demo, variables=nothing_compiled)
+    yield command("demo", "the same, compiling its kernels", demo, variables=nothing_compiled)
     words = ["reproduce", "experiment=synthetic", f"output={inputs.scratch}", "overwrite=true"]
-    yield _command("reproduce", "synthetic", words)
+    yield command("reproduce", "synthetic", words)
 
 
 def classifying(inputs: Inputs) -> Iterator[Row]:
@@ -66,7 +66,7 @@ def two_processes(inputs: Inputs) -> Iterator[Row]:
     for task in TASKS if inputs.data else ["classify"]:
         words, answers = [*_training(inputs, task, n_photos), "report=false"], []
         for name, launcher in (("one process", []), ("two processes", torchrun)):
-            row = _command(
+            row = command(
                 f"train task={task}",
                 f"{n_photos} photos; {name} of one thread",
                 words,
@@ -83,7 +83,7 @@ def two_processes(inputs: Inputs) -> Iterator[Row]:
 def _at_each_size(inputs: Inputs, task: str) -> Iterator[Row]:
     before = None
     for n_photos in (450, 4500, 45_000) if inputs.data else (30,):
-        row = _command(
+        row = command(
             f"train task={task}", f"{n_photos:,} photos", _training(inputs, task, n_photos)
         )
         if before:
@@ -102,15 +102,15 @@ def _training(inputs: Inputs, task: str, n_photos: int) -> list[str]:
 
 
 def _uses(inputs: Inputs, task: str, model_name: str) -> Iterator[Row]:
-    (_, command, use), folder = TASKS[task], inputs.scratch / task
+    (_, name, use), folder = TASKS[task], inputs.scratch / task
     photos = [inputs.photo(number=inputs.size(29, 2) * number) for number in range(_QUERIES)]
-    words = [command, f"model={folder}"]
+    words = [name, f"model={folder}"]
     words += [f"output={inputs.scratch / 'overlays'}", "overwrite=true"] * (task == "localize")
-    yield _command(command, f"one photo; {model_name}", [*words, f"data={photos[0]}"])
+    yield command(name, f"one photo; {model_name}", [*words, f"data={photos[0]}"])
     if inputs.data:
-        yield _command(command, f"100 scenes; {model_name}", [*words, f"data={inputs.table(100)}"])
+        yield command(name, f"100 scenes; {model_name}", [*words, f"data={inputs.table(100)}"])
 
-    row = Row(f"{command}, in a warm process", f"one photo; {model_name}")
+    row = Row(f"{name}, in a warm process", f"one photo; {model_name}")
     row.ours(lambda device: partial(use, cl.load(folder, device), photos[0]))
     model, seconds = cl.load(folder, "cpu"), []
     for photo in photos[:1] + photos:
@@ -123,15 +123,15 @@ def _uses(inputs: Inputs, task: str, model_name: str) -> Iterator[Row]:
     yield row
 
     copies = (inputs.scratch / f"copy-{number}" for number in count())
-    for name, work in (
+    for action, work in (
         ("load", lambda device: partial(cl.load, folder, device)),
         ("save", lambda _: lambda: cl.save(model, next(copies))),
     ):
-        (row := Row(f"{name}: {task}", model_name)).ours(work)
+        (row := Row(f"{action}: {task}", model_name)).ours(work)
         yield row
     if task == "search":
         given = [f"model={folder}", f"data={photos[0]}"]
-        yield _command(
+        yield command(
             "add, then remove", f"one photo; {model_name}", ["add", *given], ["remove", *given]
         )
 
@@ -144,7 +144,7 @@ def _scores(model: Any, photo: Path) -> Any:
     return model.heatmap(photo, model.tags_[0])
 
 
-def _command(
+def command(
     name: str,
     description: str,
     *lines: list[str],

@@ -43,32 +43,37 @@ class Inputs:
     def arrays(self, n: int) -> list[Any]:
         return [np.array(_resized(path, (640, 480))) for path in self.objects()[:n]]
 
-    def decoded(self, n: int, size: tuple[int, int]) -> list[Any]:
+    def decoded(self, n: int, size: tuple[int, int], first: int = 0) -> list[Any]:
         """`n` distinct RGB arrays of this (width, height): the scenes, each cropped at random."""
         scenes = np.random.default_rng(0).permutation(np.array(find_images(self.scenes())))
 
         def pixels(number: int) -> Any:
             return np.array(_cropped(scenes[number % len(scenes)], number, size).convert("RGB"))
 
-        return list(map_threads(pixels, range(n)))
+        return list(map_threads(pixels, range(first, first + n)))
 
     def photo(self, size: tuple[int, int] = (640, 480), number: int = 0) -> Path:
         path = self.scratch / f"{number}-{size[0]}.jpg"
         _resized(self.objects()[number], size).save(path, quality=90)
         return path
 
-    def table(self, n: int) -> Path:
-        """A table of `n` distinct labelled photos: the scenes in turn, each cropped at random."""
+    def crops(self, n: int, folder: Path) -> dict[Path, str]:
+        """Write `n` distinct photos, the scenes in turn, each cropped at random, by label."""
         scenes, labels = read_labelled(self.scenes())
         sources = np.resize(np.random.default_rng(0).permutation(len(scenes)), n)
+        folder.mkdir(exist_ok=True)
 
-        def row(number: int) -> tuple[Path, str]:
-            if not (path := self.scratch / f"crop-{number}.jpg").exists():
+        def crop(number: int) -> tuple[Path, str]:
+            if not (path := folder / f"{number}.jpg").exists():
                 _cropped(scenes[sources[number]], number).save(path, quality=90)
             return path, labels[sources[number]]
 
+        return dict(map_threads(crop, range(n)))
+
+    def table(self, n: int) -> Path:
+        """A table of `n` such photos with their labels."""
         with (table := self.scratch / f"{n}.csv").open("w", encoding="utf-8") as stream:
-            write_table(stream, ["path", "label"], map_threads(row, range(n)))
+            write_table(stream, ["path", "label"], self.crops(n, self.scratch / "crops").items())
         return table
 
     def descriptors(self, n: int, half: int = 0) -> Any:

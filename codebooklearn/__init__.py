@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from codebooklearn.features.keypoints import KorniaSIFT as KorniaSIFT
     from codebooklearn.features.neural import DINOv2 as DINOv2
     from codebooklearn.features.neural import ModuleFeatures as ModuleFeatures
+    from codebooklearn.features.orb import ORB as ORB
     from codebooklearn.matching.index import InvertedIndex as InvertedIndex
     from codebooklearn.matching.knn import IntersectionKNN as IntersectionKNN
     from codebooklearn.matching.ridge import IntersectionRidge as IntersectionRidge
@@ -80,6 +81,7 @@ _MODULES = {
     "Extractor": "features.extractor",
     "KeypointSIFT": "features.keypoints",
     "KorniaSIFT": "features.keypoints",
+    "ORB": "features.orb",
     "DINOv2": "features.neural",
     "ModuleFeatures": "features.neural",
     "IntersectionKNN": "matching.knn",

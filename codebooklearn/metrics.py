@@ -4,7 +4,6 @@ A ranking is a sequence of ids, best first. Ids are anything hashable, such as p
 """
 
 from collections.abc import Collection, Hashable, Iterable
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from codebooklearn.core.checks import check_integer
 from codebooklearn.core.errors import InputError
 
-Ids: TypeAlias = Iterable[Hashable]
+type Ids = Iterable[Hashable]
 
 UKBENCH_VIEWS = 4
 

@@ -3,16 +3,13 @@
 from collections.abc import Callable
 from functools import wraps
 from importlib import import_module
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import torch
 
 from codebooklearn.core.memory import is_out_of_memory
 from codebooklearn.kernels.variants import forced_variant, has_variant
 from codebooklearn.kernels.verdicts import give_up, is_trusted
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 
 def variant_for(name: str, device: torch.device) -> str:
@@ -24,7 +21,9 @@ def variant_for(name: str, device: torch.device) -> str:
     return wanted if forced or wanted == "cpu" or is_trusted(name, device) else "plain"
 
 
-def primitive(plain: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def primitive[**Arguments, Result](
+    plain: Callable[Arguments, Result],
+) -> Callable[Arguments, Result]:
     """Send each call to the variant for its first argument's device."""
     name = plain.__name__
 

@@ -1,7 +1,8 @@
 """Every primitive on a small random problem of awkward sizes, against its plain form on the CPU."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from torch.nn.functional import interpolate
 from codebooklearn.core.devices import CPU
 from codebooklearn.core.image_batch import ImageBatch
 from codebooklearn.core.sparse import SparseRows
+from codebooklearn.kernels.affine_inliers import Tentative, Tolerances, affine_inliers
 from codebooklearn.kernels.beam import beam
 from codebooklearn.kernels.binarize_residuals import binarize_residuals
 from codebooklearn.kernels.coordinate_ascent import coordinate_ascent
@@ -19,7 +21,7 @@ from codebooklearn.kernels.keypoints import keypoints
 from codebooklearn.kernels.local_shift import BLOCK, local_shift
 from codebooklearn.kernels.matvec import matvec
 from codebooklearn.kernels.mixture_moments import mixture_moments
-from codebooklearn.kernels.nearest import Vectors, nearest
+from codebooklearn.kernels.nearest import SET_BIT, Vectors, nearest
 from codebooklearn.kernels.previews import previews
 from codebooklearn.kernels.project import project
 from codebooklearn.kernels.score_postings import score_postings
@@ -44,6 +46,7 @@ class Problem:
         return [
             *nearest(points, Vectors(words), 1),
             *nearest(points, Vectors(words), 3),
+            *nearest(points & SET_BIT, Vectors(words & SET_BIT), 2),
             nearest(points / 7, Vectors(words / 7), 5)[1],
         ]
 
@@ -53,6 +56,7 @@ class Problem:
         return [
             *beam(points, parents, links, Vectors(words), 5),
             beam(points / 7, parents, links, Vectors(words / 7), 1)[1],
+            *beam(points & SET_BIT, parents, links, Vectors(words & SET_BIT), 5),
         ]
 
     def intersection(self) -> list[Tensor]:
@@ -132,6 +136,33 @@ class Problem:
             part.int()
             for limit in (52, 128)
             for part in tentative_matches(candidates, *inputs, limit)
+        ]
+
+    def affine_inliers(self) -> list[Tensor]:
+        # Each photo is the query, moved and turned a little, with some keypoints thrown far off.
+        frames = self.rng.uniform([0, 0, 5, 0], [300, 200, 40, 6], (self.n, 4))
+        copies = np.tile(frames * [0.8, 0.8, 0.8, 1] + [9, 4, 0, 0.1], (3, 1))
+        copies[7::4, :2] += self.rng.uniform(150, 900, copies[7::4, :2].shape)
+        rows = [SparseRows.from_dense(self._tensor(np.full((n, self.n), 0.02))) for n in (1, 3)]
+        entries = np.arange(2 * self.n)  # the last photo has no matches
+        matches = (
+            entries // self.n,
+            entries % self.n,
+            entries,
+            self.rng.integers(40, size=len(entries)),
+        )
+        verify = partial(
+            affine_inliers,
+            self._tensor([[0, 0], [0, 1], [0, 2]], torch.int64),
+            rows[0], self._tensor(frames), rows[1], self._tensor(copies),
+            cast(Tentative, tuple(self._tensor(part, torch.int64) for part in matches)),
+            self._tensor(np.linspace(1, 0, 41)),
+        )  # fmt: skip
+        results = [verify(Tolerances(0.03, 0.01, turn, only_best=not turn)) for turn in (0.6, 0.0)]
+        return [
+            part
+            for each in results
+            for part in (each.offsets, each.points, 1 + each.affines, each.alignments)
         ]
 
     def binarize_residuals(self) -> list[Tensor]:

@@ -7,7 +7,7 @@ elements from the start of a C-contiguous array, whatever its shape, and are not
 import operator
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import llvmlite.binding
 import numba
@@ -18,15 +18,13 @@ from numba.extending import intrinsic, models, overload, register_model
 
 from codebooklearn.core.sparse import SparseRows
 
-Result = TypeVar("Result")
-
 LANES = 32 if llvmlite.binding.get_host_cpu_features().get("avx512f") else 16
 """Floats in two registers. A tile of six such vectors keeps both multipliers busy."""
 
 _INT32 = ir.IntType(32)
 
 
-def compiled(function: Callable[..., Result]) -> Callable[..., Result]:
+def compiled[Result](function: Callable[..., Result]) -> Callable[..., Result]:
     """Compile on first use and keep the result on disk if possible. Sums may be reordered."""
     options = {"fastmath": {"contract", "reassoc", "nsz", "arcp"}, "error_model": "numpy"}
     kernel = numba.njit(function, nogil=True, **options)
@@ -35,7 +33,7 @@ def compiled(function: Callable[..., Result]) -> Callable[..., Result]:
     return cast(Callable[..., Result], kernel)
 
 
-def inlined(function: Callable[..., Result]) -> Callable[..., Result]:
+def inlined[Result](function: Callable[..., Result]) -> Callable[..., Result]:
     """For small helpers of hot loops, where a call would cost as much as the work."""
     return cast(Callable[..., Result], numba.njit(function, inline="always"))
 

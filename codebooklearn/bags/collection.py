@@ -1,15 +1,17 @@
 """Containers for the local descriptors of photos, which can be in memory or on disk."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, groupby, pairwise
 from numbers import Integral
-from typing import Any, Self, TypeVar, overload
+from typing import Any, Self, overload
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from codebooklearn.bags.reconstruction_files import read_colmap, read_hloc
 from codebooklearn.bags.records import Bag, Chunk, StoredBag, bag_from
 from codebooklearn.core.arrays import Array, as_numpy
 from codebooklearn.core.checks import check_one_each
@@ -19,8 +21,6 @@ from codebooklearn.core.errors import InputError
 from codebooklearn.core.memory import chunk_budget, map_chunks
 from codebooklearn.core.sampling import draw_rows
 from codebooklearn.core.transfers import joined, joined_on, to_device
-
-Result = TypeVar("Result")
 
 _FEWEST_TOKEN_DIMS = 256
 _SCRATCH_PER_DESCRIPTOR = 400  # bytes that words, cells and counts take while a chunk is encoded
@@ -40,11 +40,15 @@ class Bags:
     gives_tensors : bool, default=False
         Whether `descriptors`, `positions` and the output of an encoder are torch tensors rather
         than numpy or scipy arrays.
+    names : sequence of str, default=None
+        The name of each photo, which a search takes for its id.
 
     Attributes
     ----------
     n_dims : int
         The number of dimensions of a descriptor.
+    names : list of str or None
+        The name of each photo, if they have names.
 
     Examples
     --------
@@ -55,8 +59,17 @@ class Bags:
     (2, 3, (8, 64))
     """
 
-    def __init__(self, bags: Sequence[Bag | StoredBag], gives_tensors: bool = False) -> None:
+    names: list[str] | None = None
+
+    def __init__(
+        self,
+        bags: Sequence[Bag | StoredBag],
+        gives_tensors: bool = False,
+        names: Sequence[str] | None = None,
+    ) -> None:
         self._bags = list(bags)
+        self.names = None if names is None else list(names)
+        check_one_each("names", self._bags if names is None else names, len(self._bags))
         self.gives_tensors = gives_tensors
         all_dims = {bag.n_dims for bag in self._bags if len(bag)}
         if len(all_dims) > 1:
@@ -111,6 +124,41 @@ class Bags:
             raise InputError("positions differ in their number of columns: give all 2, or all 4")
         return cls(bags, gives_tensors=any(isinstance(array, Tensor) for array in arrays))
 
+    @classmethod
+    def from_colmap(cls, database: str | os.PathLike[str]) -> Self:
+        """Read the keypoints and descriptors in a COLMAP database, which is left unchanged.
+
+        Parameters
+        ----------
+        database : str or path-like
+            The SQLite file that COLMAP's feature extractor has written.
+
+        Returns
+        -------
+        Bags
+            A bag for each photo, with their `names`. They are in order of name, with numbers
+            compared by value.
+        """
+        names, bags = read_colmap(database)
+        return cls(bags, names=names)
+
+    @classmethod
+    def from_hloc(cls, features_h5: str | os.PathLike[str]) -> Self:
+        """Read the local features that hloc has extracted, such as SuperPoint's.
+
+        Parameters
+        ----------
+        features_h5 : str or path-like
+            The HDF5 file that hloc's `extract_features` has written.
+
+        Returns
+        -------
+        Bags
+            A bag for each photo, with their `names`, in the same order as from `from_colmap`.
+        """
+        names, bags = read_hloc(features_h5)
+        return cls(bags, names=names)
+
     def __len__(self) -> int:
         return len(self._bags)
 
@@ -138,7 +186,8 @@ class Bags:
                 return replace(bag, frames=to_device(bag.frames, bag.descriptors.device))
             return bag
         photos = np.arange(len(self))[as_numpy(index) if isinstance(index, Tensor) else index]
-        return type(self)([self._bags[photo] for photo in photos], self.gives_tensors)
+        names = self.names and [self.names[photo] for photo in photos]
+        return type(self)([self._bags[photo] for photo in photos], self.gives_tensors, names)
 
     def __iter__(self) -> Iterator[Bag]:
         return (self[photo] for photo in range(len(self)))
@@ -213,7 +262,7 @@ class Bags:
         """The (x, y) of every row of `descriptors`."""
         return self._joined([bag.positions for bag in self._as_held()])
 
-    def map_chunks(
+    def map_chunks[Result](
         self, work: Callable[[Chunk], Result], device: torch.device, photo_bytes: int = 0
     ) -> Iterator[Result]:
         """Apply a function to the photos, as many at a time as the memory budget allows.

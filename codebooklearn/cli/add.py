@@ -21,13 +21,17 @@ def add(*, model: Text, data: Text, device: str = "auto") -> None:
             expecting(ImageSearch, loaded, model)
             listed, tags = read_optionally_tagged(data)
             photos = list(map(absolute, listed))
+        n_before = 0 if is_classifier else loaded.index_.n_photos
         asked, loaded.skip_unreadable = loaded.skip_unreadable, True
         loaded.add(photos, **({"labels": labels} if is_classifier else {"tags": tags}))
         loaded.skip_unreadable = asked
     note_skipped(loaded.skipped_)
     n_added = len(photos) - len(loaded.skipped_)
     if not is_classifier:
-        print(f"added {n_added:,}; the index holds {loaded.index_.n_photos:,}")
+        n_photos = loaded.index_.n_photos
+        if n_held := n_added - (n_photos - n_before):
+            note(f"passed over {n_held:,}, which the index holds already")
+        print(f"added {n_photos - n_before:,}; the index holds {n_photos:,}")
         return
     print(f"added {n_added:,}")
     print_table(

@@ -60,7 +60,8 @@ def launch_composed(
     elif name == "options":
         raise InputError("--multirun is for train and reproduce: leave it out")
     else:
-        sweep(run_one, name, overrides, settings)
+        with _explaining_errors():
+            sweep(run_one, name, overrides, settings)
 
 
 def _set_saved_codebook_aside(overrides: list[str], texts: Settings) -> list[str]:

@@ -84,6 +84,52 @@ These keys choose the task and its stages:""",
   box=[l,t,r,b]       look only for this part, in pixels
   object=NAME         use a known object's weights and examples
   format=table        table, csv or json
+  report=PAGE.html    also draw each query, its hits and their matched keypoints
+{_DEVICE}""",
+    ),
+    "duplicates": Command(
+        "duplicates",
+        "group the photos that are copies of one picture; deletes nothing",
+        f"""usage: codebooklearn duplicates model=PATH | data=PATH [key=value ...]
+
+  model=PATH          a search index
+  data=PATH           or a folder of photos, or a table with a path column
+  format=csv          csv, json or table; the best copy of each group comes first
+  report=PAGE.html    also draw a contact sheet
+{_DEVICE}""",
+    ),
+    "pairs": Command(
+        "pairs",
+        "list the pairs of photos that COLMAP or hloc should match",
+        f"""usage: codebooklearn pairs model=PATH | data=PATH [key=value ...]
+
+  model=PATH          a search index
+  data=PATH           or a folder of photos, a COLMAP database, or an hloc feature file
+  k=20                partners for each photo
+  sequential=0        for video: pair each frame with this many that follow, and close loops
+  images=PATH         the folder that names start from; by default the indexed one
+  output=FILE         write the list there, in place of the standard output
+  overwrite=false     replace that file
+{_DEVICE}""",
+    ),
+    "sync": Command(
+        "upkeep",
+        "bring a search index in line with its folder",
+        f"""usage: codebooklearn sync model=PATH [data=PATH]
+
+{_MODEL}
+  data=PATH           the folder's new place, or a part of it; by default the indexed folder
+{_DEVICE}""",
+    ),
+    "teach": Command(
+        "upkeep",
+        "teach a search index one object, from some photos of it",
+        f"""usage: codebooklearn teach model=PATH name=TEXT data=PATH
+
+{_MODEL}
+  name=TEXT           what to call the object; search takes it as object=
+  data=PATH           two or more photos of it; those that the index lacks are added to it
+  negatives=PATH      photos without it; by default up to 500 of the other indexed photos
 {_DEVICE}""",
     ),
     "add": Command(
@@ -98,7 +144,7 @@ These keys choose the task and its stages:""",
 {_DEVICE}""",
     ),
     "remove": Command(
-        "search",
+        "upkeep",
         "remove photos from a search index",
         f"""usage: codebooklearn remove model=PATH data=PATH
 
@@ -135,6 +181,14 @@ These keys choose the task and its stages:""",
 
   --cfg               print all keys with their values, such as experiment.repeats, and stop""",
     ),
+    "info": Command(
+        "info",
+        "describe a saved model",
+        f"""usage: codebooklearn info model=PATH [format=table]
+
+{_MODEL}
+  format=table        table or json""",
+    ),
     "doctor": Command(
         "doctor",
         "check the kernels on this machine, or the files of a saved model",
@@ -146,7 +200,7 @@ These keys choose the task and its stages:""",
 
 
 def overview() -> str:
-    lines = "\n".join(f"  {name:<11}{command.summary}" for name, command in COMMANDS.items())
+    lines = "\n".join(f"  {name:<12}{command.summary}" for name, command in COMMANDS.items())
     return f"""usage: codebooklearn COMMAND [key=value ...]
 
 Visual codebooks that learn from labels.

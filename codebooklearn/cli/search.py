@@ -1,23 +1,18 @@
-"""`search` and `remove`. A photo's id is its absolute path."""
+"""`search`: the indexed photos that match each query."""
 
 import json
 import sys
-from pathlib import Path
 from typing import Any
 
-from codebooklearn.cli.loading import expecting, open_model
+from codebooklearn.cli.loading import open_model
 from codebooklearn.cli.options import Text
-from codebooklearn.cli.terminal import note, note_skipped, print_table, watching
+from codebooklearn.cli.pages import check_page, write_page
+from codebooklearn.cli.terminal import note_skipped, print_table, watching
 from codebooklearn.core.checks import check_choice
-from codebooklearn.core.distributed import on_rank_zero
-from codebooklearn.core.errors import UnreadableImageError
-from codebooklearn.core.files import write_text
-from codebooklearn.core.outputs import REPORT, has_mark, run_folder
 from codebooklearn.data.datasets import read_photos
-from codebooklearn.data.folders import absolute
 from codebooklearn.data.tables import write_table
 from codebooklearn.models.search import ImageSearch, VerifiedHits
-from codebooklearn.storage.folders import editing
+from codebooklearn.report.search import of_results
 
 
 def search(
@@ -29,15 +24,19 @@ def search(
     box: list[float] | None = None,
     object: Text | None = None,
     format: str = "table",
+    report: Text | None = None,
     device: str = "auto",
 ) -> None:
     check_choice("format", format, ["table", "csv", "json"])
+    check_page(report)
     photos = read_photos(data)
     with watching(quiet=True):
         hits = open_model(model, ImageSearch, device).search(
             photos, k, [box] * len(photos), mode=mode, object=object
         )
     note_skipped(hits.problems)
+    if report:
+        write_page(report, "Search results", lambda: of_results(photos, box, hits, mode))
     if format == "json":
         answers = [
             {"query": str(photo), "problem": hits.problems.get(row), "hits": _hits_of(hits, row)}
@@ -58,43 +57,6 @@ def search(
         write_table(sys.stdout, header, rows)
     else:
         print_table(header, rows)
-
-
-def remove(*, model: Text, data: Text) -> None:
-    run = run_folder(model)
-    had_report = has_mark(run / REPORT, at_end=True)
-    with editing(model, "cpu") as loaded:
-        collection = expecting(ImageSearch, loaded, model)
-        held, path = collection.index_.ids, absolute(data)
-        ids = [name for name in held if str(name) == data] or [
-            name for name in held if Path(str(name)).is_relative_to(path)
-        ]
-        collection.set_params(cache=_settings_of(run).get("cache")).remove(ids or [data])
-    if had_report:  # saving has deleted it
-        on_rank_zero(lambda: _draw_report(run, collection.set_params(cache=None)))
-    print(f"removed {len(ids):,}; the index holds {collection.index_.n_photos:,}")
-
-
-def _settings_of(run: Path) -> dict[str, Any]:
-    import yaml
-
-    from codebooklearn.cli.runs import CONFIG, read_metrics
-
-    is_run = read_metrics(run) and (run / CONFIG).exists()
-    return dict(yaml.safe_load((run / CONFIG).read_bytes())) if is_run else {}
-
-
-def _draw_report(run: Path, collection: ImageSearch) -> None:
-    """Draw the run's report again, from the photos that are left."""
-    from codebooklearn.report import tasks
-    from codebooklearn.report.page import render
-
-    try:
-        sections = tasks.search(collection)
-    except UnreadableImageError as error:
-        note(f"{run / REPORT} is deleted, and could not be drawn again: {error}")
-    else:
-        write_text(run / REPORT, render("ImageSearch", sections))
 
 
 def _hits_of(hits: VerifiedHits, query: int) -> list[dict[str, Any]]:

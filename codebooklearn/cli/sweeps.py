@@ -3,13 +3,13 @@
 import io
 import json
 import os
-import sys
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import hydra
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
@@ -37,10 +37,6 @@ def sweep(run_one: RunOne, config_name: str, overrides: list[str], settings: Set
     """Hand over to hydra's sweeper and launcher. Each run gets a numbered folder in the output."""
     if world().size > 1:
         raise InputError("--multirun does not run under torchrun: use one of hydra's launchers")
-    if sys.version_info >= (3, 14):
-        raise InputError(
-            "hydra cannot run --multirun on Python 3.14: use 3.13, or a loop in your shell"
-        )
     folder, name = Path(settings["output"]).expanduser(), uuid.uuid4().hex
     check_output(folder, settings["overwrite"])
 
@@ -64,13 +60,10 @@ def sweep(run_one: RunOne, config_name: str, overrides: list[str], settings: Set
     ]
     # Through the environment, the folder's name reaches hydra without being parsed.
     os.environ["CODEBOOKLEARN_SWEEP"] = str(folder)
-    sys.argv[1:] = [
-        "--multirun",
-        "hydra.sweep.dir=${oc.env:CODEBOOKLEARN_SWEEP}",
-        *quiet,
-        *overrides,
-    ]
-    hydra.main("pkg://codebooklearn.conf", config_name, version_base="1.3")(job)()
+    words = ["hydra.sweep.dir=${oc.env:CODEBOOKLEARN_SWEEP}", *quiet, *overrides]
+    # This is what `hydra.main` ends in. Its own parser of arguments fails from Python 3.14 on.
+    with hydra.initialize_config_module("codebooklearn.conf", version_base="1.3"):
+        cast(Any, GlobalHydra.instance().hydra).multirun(config_name, job, words, False)
     _compare_runs(folder, name)
 
 

@@ -30,7 +30,7 @@ from codebooklearn.features.neural import NetworkFeatures
 from codebooklearn.models.classifier import ImageClassifier
 from codebooklearn.models.localizer import TagLocalizer
 from codebooklearn.models.search import ImageSearch
-from codebooklearn.report import classification, tagging, tasks
+from codebooklearn.report import classification, search, tagging, tasks
 from codebooklearn.report.page import Section
 from codebooklearn.storage.folders import save
 
@@ -159,8 +159,9 @@ def _fit_search(model: ImageSearch, data: str) -> Trained:
     photos, tags = read_optionally_tagged(data)
     photos = list(map(absolute, photos))
     model.fit(photos, tags)
+    model.folder_ = str(absolute(data)) if absolute(data).is_dir() else None
     print(f"indexed {model.index_.n_photos:,} photos with {model.codebook_.n_words_:,} words")
-    return photos, {"n_words": model.codebook_.n_words_}, lambda: tasks.search(model)
+    return photos, {"n_words": model.codebook_.n_words_}, lambda: search.of_training(model)
 
 
 def _fit_localizer(model: TagLocalizer, data: str, test: str | None) -> Trained:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from codebooklearn.bags import Bags, as_bags
+from codebooklearn.codebooks.bits import are_packed_bits
 from codebooklearn.codebooks.transform import DescriptorTransform
 from codebooklearn.codebooks.vocabulary import Vocabulary, rounded_like
 from codebooklearn.core.arrays import (
@@ -167,10 +168,14 @@ class Codebook(Estimator):
         rng = common_generator(as_generator(self.random_state))
         with stage("codebook"):
             points, n_words = self._sample(X, rng)
-            self.transform_ = DescriptorTransform.fit(points, self.metric)
+            # A user's `learn_words` takes means of what it is given, which packed bits do not have.
+            is_ours = type(self)._learn is not Codebook._learn
+            self.transform_ = self._transform_for(points, is_ours and are_packed_bits(points))
             self.vocabulary_ = self._learn(
                 self.transform_.transform(points), min(n_words, len(points)), rng
             )
+            if self.transform_.is_binary:
+                self.vocabulary_ = self.vocabulary_.by_majority()
         self.n_features_in_ = points.shape[1]
         self._warn_if_short(len(points), n_words)
         return self
@@ -191,7 +196,15 @@ class Codebook(Estimator):
             The fitted estimator.
         """
         vectors = as_points(words, "words", min_rows=1)
-        self.transform_ = DescriptorTransform.fit(vectors, self.metric)
+        return self._adopt(vectors, are_packed_bits(vectors))
+
+    def _transform_for(self, points: Tensor, is_binary: bool) -> DescriptorTransform:
+        if is_binary and self.metric is None:
+            return DescriptorTransform(is_binary=True)
+        return DescriptorTransform.fit(points, self.metric)
+
+    def _adopt(self, vectors: Tensor, is_binary: bool) -> Self:
+        self.transform_ = self._transform_for(vectors, is_binary)
         self.vocabulary_ = Vocabulary((Vectors(self.transform_.transform(vectors).clone()),))
         self.n_features_in_ = vectors.shape[1]
         return self

@@ -146,7 +146,7 @@ class GaussianMixtureCodebook(Codebook):
             )
             points = self.projection_.transform(descriptors, layouts)
             self._learn_mixture(points, min(n_words, len(points)), rng)
-            self.set_words(self.projection_.inverse_transform(self.means_))
+            self._adopt(self.projection_.inverse_transform(self.means_), self.projection_.is_binary)
         self._warn_if_short(len(points), n_words)
         return self
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from codebooklearn.bags import Chunk
+from codebooklearn.codebooks.bits import are_packed_bits, packed, unpacked
 from codebooklearn.core.checks import check_intact
 from codebooklearn.core.errors import InputError
 from codebooklearn.core.registry import register
@@ -56,6 +57,7 @@ class Projection:
 
     The scale gives the projected descriptors a total variance of 1. With no `axes`, there is no
     PCA. If it is known how a mirror acts on the points, that is to multiply them by `mirror_signs`.
+    Binary descriptors are unpacked first.
     """
 
     centre: Tensor
@@ -64,6 +66,7 @@ class Projection:
     n_layout_columns: int
     layout_weight: float
     mirror_signs: Tensor | None
+    is_binary: bool
 
     @classmethod
     def fit(
@@ -74,7 +77,9 @@ class Projection:
         weight: float,
         can_mirror: bool,
     ) -> Self:
-        sample = descriptors[:: len(descriptors) // _MOST_POINTS_FOR_PCA + 1].double()
+        sample = descriptors[:: len(descriptors) // _MOST_POINTS_FOR_PCA + 1]
+        is_binary = are_packed_bits(sample)
+        sample = (unpacked(sample) if is_binary else sample).double()
         n_layout_columns = 0 if layout is None else layout.shape[1]
         if can_mirror := can_mirror and n_components is not None:
             # With the mirror images included, each principal axis is either even or odd in a
@@ -93,10 +98,11 @@ class Projection:
         if can_mirror and axes is not None:
             of_layout = to_device([-1.0, 1.0, 1.0][:n_layout_columns], axes.device)
             signs = torch.cat([((axes * axes[mirrored]).sum(0) >= 0) * 2.0 - 1, of_layout])
-        return cls(centre, axes, scale, n_layout_columns, float(weight), signs)
+        return cls(centre, axes, scale, n_layout_columns, float(weight), signs, is_binary)
 
     def check(self, n_dims: int) -> int:
         """Check a projection that was loaded from a file, and return the length of its points."""
+        n_dims *= 8 if self.is_binary else 1
         has_axes = self.axes is None or len(self.axes) == n_dims
         check_intact(self.centre.shape == (n_dims,) and has_axes, "the shapes of the projection")
         return self._n_components + self.n_layout_columns
@@ -107,6 +113,7 @@ class Projection:
                 "this mixture was fitted with the patches' positions and the photos' sizes: give "
                 "Bags that have them in the same form, or fit it with layout=0"
             )
+        descriptors = unpacked(descriptors) if self.is_binary else descriptors
         device = descriptors.device
         precision = torch.float64 if descriptors.dtype == torch.float64 else torch.float32
         centre = kept_on(self.centre, device).to(precision)
@@ -124,7 +131,8 @@ class Projection:
         centred = points[:, : self._n_components].double() * self.scale
         if self.axes is not None:
             centred = centred @ self.axes.to(points.device).double().T
-        return centred + self.centre.to(points.device)
+        descriptors = centred + self.centre.to(points.device)
+        return packed(descriptors) if self.is_binary else descriptors
 
     @property
     def _n_components(self) -> int:

@@ -6,6 +6,7 @@ from typing import Self, cast
 import torch
 from torch import Tensor
 
+from codebooklearn.codebooks.bits import packed, unpacked
 from codebooklearn.core.arrays import Array, as_tensor
 from codebooklearn.core.checks import check_intact
 from codebooklearn.core.errors import InputError
@@ -29,11 +30,13 @@ class DescriptorTransform:
     Bytes stay as they are, because their distances are exact and the same on every device. Other
     points are centred and scaled so that float32 suffices at any offset and magnitude. A metric
     M = LᵀL is applied here too, as x → Lx, which has fewer dimensions than x if M has low rank.
+    Binary descriptors are unpacked, and stay bytes.
     """
 
     centre: Tensor | None = None
     matrix: Tensor | None = None
     scale: float = 1.0
+    is_binary: bool = False
 
     @classmethod
     def fit(cls, points: Tensor, metric: Array = None, allow_bytes: bool = True) -> Self:
@@ -57,10 +60,13 @@ class DescriptorTransform:
             has_centre and len(shape) == 2 and shape[0] == n_dims >= shape[1],
             "the shapes of the descriptor transform",
         )
-        return shape[1]
+        return shape[1] * (8 if self.is_binary else 1)
 
     def transform(self, points: Tensor) -> Tensor:
         """Map points to these coordinates, as uint8 or float32."""
+        if self.is_binary:
+            bits = unpacked(points)
+            return bits if bits.shape[1] <= MAX_BYTE_DIMS else bits.float()
         if self.centre is None:
             return points.to(torch.uint8) if _are_bytes(points) else points.float()
         device = points.device
@@ -78,7 +84,7 @@ class DescriptorTransform:
     def inverse_transform(self, points: Tensor) -> Tensor:
         """Map points back to the units of the input. What a low rank drops is at the centre."""
         if self.centre is None:
-            return points.float()
+            return packed(points) if self.is_binary else points.float()
         centred = points.double() * self.scale
         if self.matrix is not None:
             centred = centred @ torch.linalg.pinv(self.matrix.to(points.device))

@@ -16,7 +16,7 @@ from codebooklearn.core.registry import register
 from codebooklearn.core.sparse import SparseRows
 from codebooklearn.core.transfers import kept_on, to_device
 from codebooklearn.kernels.beam import beam
-from codebooklearn.kernels.nearest import Vectors, nearest
+from codebooklearn.kernels.nearest import SET_BIT, Vectors, nearest
 
 
 @register("vocabulary")
@@ -82,6 +82,13 @@ class Vocabulary:
         return in_chunks(
             descend, len(points), 16 * max(kept_in_layers) + points.shape[1], points.device
         )
+
+    def by_majority(self) -> "Vocabulary":
+        """Round the words of unpacked bits to bits, so that distances are Hamming distances."""
+        rounded = (
+            SET_BIT * (layer.vectors > SET_BIT / 2).to(layer.vectors.dtype) for layer in self.layers
+        )
+        return Vocabulary(tuple(map(Vectors, rounded)), self.links)
 
     def _for(self, points: Tensor) -> "Vocabulary":
         """Return this vocabulary on the points' device and in their dtype."""

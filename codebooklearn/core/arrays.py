@@ -1,7 +1,7 @@
 """The one place where the caller's arrays come in and go out. Input is never modified."""
 
 import math
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -14,11 +14,11 @@ from codebooklearn.core.errors import InputError
 from codebooklearn.core.sparse import SparseRows
 from codebooklearn.core.transfers import numbers_of, to_device
 
-Array: TypeAlias = Any
+type Array = Any
 """A numpy array, a tensor, a scipy sparse matrix or nested lists, of any real dtype."""
 
-Integers: TypeAlias = NDArray[np.int64]
-Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
+type Integers = NDArray[np.int64]
+type Seed = int | np.random.Generator | np.random.RandomState | None
 
 
 def as_generator(random_state: Seed) -> np.random.Generator:
@@ -143,7 +143,7 @@ def as_classes(
 
 def match_input_type(result: Tensor | Rows, given: Array) -> Array:
     """`result` in the kind that the caller gave: a tensor on its device, or numpy and scipy."""
-    if isinstance(given, Rows):
+    if isinstance(given, SparseRows | DenseRows):
         return result
     if isinstance(result, DenseRows):
         result = result.dense()

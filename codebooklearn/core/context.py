@@ -3,13 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
-
-Value = TypeVar("Value")
 
 
 @contextmanager
-def setting(variable: ContextVar[Value], value: Value) -> Iterator[None]:
+def setting[Value](variable: ContextVar[Value], value: Value) -> Iterator[None]:
     token = variable.set(value)
     try:
         yield

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse
@@ -18,8 +18,6 @@ from codebooklearn.core.memory import holding_budget, in_chunks, map_chunks
 from codebooklearn.core.registry import register
 from codebooklearn.core.sparse import SparseRows
 from codebooklearn.core.transfers import kept_on, to_device
-
-Result = TypeVar("Result")
 
 BLOCK = 64
 """The number of packed columns that share a scale."""
@@ -88,7 +86,9 @@ class DenseRows:
             return self
         return self._mapped(lambda part: kept_on(part, device))
 
-    def map_chunks(self, work: Callable[[Self], Result], device: torch.device) -> Iterator[Result]:
+    def map_chunks[Result](
+        self, work: Callable[[Self], Result], device: torch.device
+    ) -> Iterator[Result]:
         """Apply `work`, which may copy them as floats a few times, to some rows at a time."""
         return map_chunks(
             lambda rows: work(self[rows].to(device)), len(self), 32 * self.n_columns, device
@@ -133,7 +133,7 @@ class DenseRows:
         return replace(self, values=change(self.values), scales=scales)
 
 
-Rows: TypeAlias = SparseRows | DenseRows
+type Rows = SparseRows | DenseRows
 """The vectors of some photos: sparse for histograms, and dense for most other encodings."""
 
 

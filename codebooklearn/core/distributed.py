@@ -17,7 +17,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -26,10 +26,7 @@ from torch import Tensor, distributed
 from codebooklearn.core.cards import is_supported
 from codebooklearn.core.context import setting
 from codebooklearn.core.errors import InputError
-from codebooklearn.core.transfers import Rows, joined
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from codebooklearn.core.transfers import joined
 
 
 @dataclass
@@ -120,7 +117,9 @@ def together() -> Iterator[int]:
             yield rank
 
 
-def map_processes(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+def map_processes[Item, Result](
+    work: Callable[[Item], Result], items: Sequence[Item]
+) -> Iterator[Result]:
     """Work like `map`, with the items assigned to the processes in turn.
 
     If one process meets bad input or runs out of memory, all of them raise that error.
@@ -147,7 +146,9 @@ def map_processes(work: Callable[[Item], Result], items: Sequence[Item]) -> Iter
             yield result
 
 
-def in_shares(work: Callable[[slice], Rows], n_rows: int) -> Rows:
+def in_shares[Rows: (Tensor, tuple[Tensor, Tensor])](
+    work: Callable[[slice], Rows], n_rows: int
+) -> Rows:
     """Give each process a slice of the rows to `work` on, and concatenate the results."""
     n = max(1, min(world().size, n_rows))
     shares = [slice(n_rows * part // n, n_rows * (part + 1) // n) for part in range(n)]
@@ -157,7 +158,9 @@ def in_shares(work: Callable[[slice], Rows], n_rows: int) -> Rows:
     return result
 
 
-def map_blocks(work: Callable[[slice], Iterable[Result]], n_photos: int) -> Iterator[Result]:
+def map_blocks[Result](
+    work: Callable[[slice], Iterable[Result]], n_photos: int
+) -> Iterator[Result]:
     """Divide the photos into blocks, and yield in order everything that `work` yields for them.
 
     A single process takes all the photos as one block.
@@ -169,7 +172,7 @@ def map_blocks(work: Callable[[slice], Iterable[Result]], n_photos: int) -> Iter
     return chain.from_iterable(map_processes(lambda block: list(work(block)), blocks))
 
 
-def on_rank_zero(work: Callable[[], Result]) -> Result:
+def on_rank_zero[Result](work: Callable[[], Result]) -> Result:
     """Wait for all processes, run `work` in the first one, and return its result in all of them."""
     barrier()
     (result,) = map_processes(lambda _: work(), [None])

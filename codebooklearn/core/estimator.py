@@ -77,6 +77,12 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _check_loaded(self) -> None:
         """Check that the loaded fields agree with each other. Subclasses use `check_intact`."""
 
+    def _before_saving_in(self, folder: Path) -> None:
+        """Note where the estimator is saved, if it refers to files that may move with it."""
+
+    def _after_loading_from(self, folder: Path) -> None:
+        """Follow any files that have moved with the saved estimator."""
+
     def check_settings(self) -> None:
         """Raise `InputError` if a parameter is invalid, before any work is done."""
 

@@ -4,16 +4,14 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import TypeVar
 
 import torch
+from torch import Tensor
 
 from codebooklearn.core.cards import free_bytes
 from codebooklearn.core.distributed import alone
 from codebooklearn.core.errors import InputError
-from codebooklearn.core.transfers import Rows, joined
-
-Result = TypeVar("Result")
+from codebooklearn.core.transfers import joined
 
 _BUDGET_VARIABLE = "CODEBOOKLEARN_CHUNK_MB"
 _CPU_CHUNK, _LEAST_GPU_CHUNK, _MOST_GPU_CHUNK = 2**27, 2**20, 2**31
@@ -54,7 +52,7 @@ def is_out_of_memory(error: BaseException) -> bool:
     )
 
 
-def map_chunks(
+def map_chunks[Result](
     work: Callable[[slice], Result], n_rows: int, row_bytes: float, device: torch.device
 ) -> Iterator[Result]:
     """Apply `work` to slices of rows that fit the budget, halving them if the GPU runs out.
@@ -79,7 +77,7 @@ def map_chunks(
             return
 
 
-def in_chunks(
+def in_chunks[Rows: (Tensor, tuple[Tensor, Tensor])](
     work: Callable[[slice], Rows], n_rows: int, row_bytes: float, device: torch.device
 ) -> Rows:
     """The rows that `work` gives for each chunk, joined."""

@@ -4,6 +4,7 @@ A name proves nothing, since users have their own report.html and their own numb
 marked files are ever deleted, and a marked picture is never taken for one of the user's photos.
 """
 
+import os
 import re
 from pathlib import Path
 
@@ -24,9 +25,9 @@ def has_mark(path: Path, at_end: bool = False) -> bool:
         return False
 
 
-def is_overlay(path: Path) -> bool:
+def is_overlay(path: Path | os.DirEntry[str]) -> bool:
     """Tell whether `localize` drew this picture. Only a file with a fitting name is opened."""
-    return bool(_OVERLAY_NAME.fullmatch(path.name)) and has_mark(path)
+    return bool(_OVERLAY_NAME.fullmatch(path.name)) and has_mark(Path(path))
 
 
 def is_output_folder(folder: Path) -> bool:

@@ -3,11 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import TypeVar
 
 from codebooklearn.core.context import setting
 
-Part = TypeVar("Part", bound=Sized)
 Advance = Callable[[int], object]
 Listener = Callable[[str, int | None], AbstractContextManager[Advance]]
 
@@ -28,7 +26,7 @@ def stage(name: str, total: int | None = None) -> Iterator[Advance]:
         yield advance
 
 
-def counted(parts: Iterable[Part], advance: Advance) -> Iterator[Part]:
+def counted[Part: Sized](parts: Iterable[Part], advance: Advance) -> Iterator[Part]:
     """The parts, each of which is as many steps as it is long."""
     for part in parts:
         advance(len(part))

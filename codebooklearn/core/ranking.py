@@ -1,5 +1,6 @@
 """Top-k selection in which ties go to the lowest id on every device, and scores of rankings."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,13 @@ def largest(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """The `k` largest float32 values of each row, in order, and their columns."""
     negated, columns = smallest(-values, k)
     return -negated, columns
+
+
+def natural_order(name: str) -> list[str | int]:
+    """A key by which frame9 sorts before frame10."""
+    return [
+        int(part) if place % 2 else part for place, part in enumerate(re.split("([0-9]+)", name))
+    ]
 
 
 def precisions_of_hits(hits: NDArray[Any]) -> NDArray[np.float64]:

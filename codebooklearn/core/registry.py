@@ -3,14 +3,12 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from sklearn.base import ClassifierMixin
 
 import codebooklearn
 from codebooklearn.core.errors import InputError
-
-Target = TypeVar("Target", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -35,7 +33,7 @@ class Registration:
 _registrations: dict[str, Registration] = {}
 
 
-def register(name: str) -> Callable[[Target], Target]:
+def register[Target: Callable[..., Any]](name: str) -> Callable[[Target], Target]:
     """Make a class or function of your own savable, and selectable by name.
 
     Use it as a decorator. The base class decides which parameter of a model accepts the name:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 import scipy.sparse
@@ -17,8 +17,6 @@ from codebooklearn.core.checks import check_intact
 from codebooklearn.core.memory import holding_budget, map_chunks
 from codebooklearn.core.registry import register
 from codebooklearn.core.transfers import kept_on, numbers_of, to_device
-
-Result = TypeVar("Result")
 
 
 def offsets_of(lengths: Tensor) -> Tensor:
@@ -141,7 +139,9 @@ class SparseRows:
         )
         return cls(offsets_of(lengths), columns, values, first.n_columns)
 
-    def map_chunks(self, work: Callable[[Self], Result], device: torch.device) -> Iterator[Result]:
+    def map_chunks[Result](
+        self, work: Callable[[Self], Result], device: torch.device
+    ) -> Iterator[Result]:
         """Apply `work`, which may copy their entries a few times, to some rows at a time."""
         return map_chunks(
             lambda rows: work(self[rows].to(device)), len(self), 64 * self.mean_length, device

@@ -7,19 +7,15 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from functools import cache
-from typing import TypeVar
 
 import torch
 
 from codebooklearn.core.locks import after_fork
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
 _OPERATIONS_WORTH_A_THREAD = 1_000_000
 
 
-def map_threads(
+def map_threads[Item, Result](
     work: Callable[[Item], Result], items: Sequence[Item], ahead: int = 0
 ) -> Iterator[Result]:
     """`map` on torch's number of threads, in order.

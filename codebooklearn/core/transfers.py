@@ -1,13 +1,11 @@
 """Moving tensors between the host and a GPU without making the host wait."""
 
 import math
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
-
-Rows = TypeVar("Rows", Tensor, tuple[Tensor, Tensor])
 
 _MOST_PINNED_BYTES = 2**28  # torch never gives pinned memory back, and a long copy hides one wait
 _copies = WeakIdKeyDictionary()
@@ -61,7 +59,7 @@ def kept_on(tensor: Tensor, device: torch.device) -> Tensor:
     return copies[device]
 
 
-def joined(parts: list[Rows]) -> Rows:
+def joined[Rows: (Tensor, tuple[Tensor, Tensor])](parts: list[Rows]) -> Rows:
     """Tensors, or pairs of them, end to end on the device of the first."""
     if len(parts) == 1:
         return parts[0]

@@ -4,12 +4,11 @@ import os
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeAlias
 
 from codebooklearn.core.errors import InputError
 from codebooklearn.core.outputs import is_overlay
 
-PathLike: TypeAlias = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 
 RAW_SUFFIXES = frozenset(
     {".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dcr", ".dng", ".erf", ".gpr", ".iiq", ".kdc", ".mef"}
@@ -31,31 +30,40 @@ def find_images(path: PathLike) -> list[Path]:
     root = existing_path(path)
     if not root.is_dir():
         return [root]
+    if not (photos := list_photos(root)):
+        raise InputError(f"no photos in {root}: give a folder with JPEG, PNG or other image files")
+    return list(map(Path, photos))
+
+
+def list_photos(folder: PathLike) -> list[str]:
+    """The same for a folder that may be empty, as text, which is far quicker for many photos."""
     try:
-        photos = sorted(_walk(root, trail=()))
+        photos = [photo.removeprefix(f".{os.sep}") for photo in _walk(Path(folder), trail=())]
     except OSError as error:
         raise InputError(f"cannot list {error.filename}: {error.strerror}") from error
-    if not photos:
-        raise InputError(f"no photos in {root}: give a folder with JPEG, PNG or other image files")
     return _without_raw_twins(photos)
 
 
-def is_clutter(entry: Path) -> bool:
+def is_clutter(entry: Path | os.DirEntry[str]) -> bool:
     return entry.name.startswith(".") or entry.name in SYSTEM_FOLDERS
 
 
-def _without_raw_twins(photos: list[Path]) -> list[Path]:
+def _without_raw_twins(photos: list[str]) -> list[str]:
     """Leave out each RAW file that has a developed photo of the same name beside it."""
-    if not (raw := {photo for photo in photos if photo.suffix.lower() in RAW_SUFFIXES}):
+    if not (raw := {photo for photo in photos if _suffix_of(photo) in RAW_SUFFIXES}):
         return photos
-    developed = {photo.with_suffix("") for photo in photos if photo not in raw}
-    if twins := {photo for photo in raw if photo.with_suffix("") in developed}:
+    developed = {photo.rpartition(".")[0] for photo in photos if photo not in raw}
+    if twins := {photo for photo in raw if photo.rpartition(".")[0] in developed}:
         warnings.warn(
             f"{len(twins):,} camera RAW files, such as {min(twins)}, are left out for the photos "
             "of the same names",
-            stacklevel=3,
+            stacklevel=4,
         )
     return [photo for photo in photos if photo not in twins]
+
+
+def _suffix_of(name: str) -> str:
+    return name[name.rfind(".") :].lower()
 
 
 def absolute(path: PathLike) -> Path:
@@ -74,15 +82,18 @@ def existing_path(path: PathLike) -> Path:
     return expanded
 
 
-def _walk(folder: Path, trail: tuple[Path, ...]) -> Iterator[Path]:
+def _walk(folder: Path, trail: tuple[Path, ...]) -> Iterator[str]:
     """`trail` holds the real places of the folders that led here."""
     place = folder.resolve()
     if any(earlier.is_relative_to(place) for earlier in trail):  # a link that leads back up
         return
-    for entry in folder.iterdir():
+    with os.scandir(folder) as listing:
+        entries = sorted(listing, key=lambda entry: entry.name)
+    for entry in entries:
         if is_clutter(entry):
             continue
-        if entry.is_dir():
-            yield from _walk(entry, (*trail, place))
-        elif entry.suffix.lower() in IMAGE_SUFFIXES and not is_overlay(entry):
-            yield entry
+        # A link is followed by Path, which takes one that points at itself for no folder.
+        if Path(entry).is_dir() if entry.is_symlink() else entry.is_dir():
+            yield from _walk(Path(entry), (*trail, place))
+        elif _suffix_of(entry.name) in IMAGE_SUFFIXES and not is_overlay(entry):
+            yield entry.path

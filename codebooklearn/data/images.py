@@ -5,7 +5,7 @@ import os
 import struct
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeAlias, Union
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,9 +41,9 @@ class Region(NamedTuple):
         return cls(image, (*corners, math.ceil(right), math.ceil(bottom)))
 
 
-ImageLike: TypeAlias = Union[
-    str, os.PathLike[str], Image.Image, NDArray[Any], "torch.Tensor", ScaledImage, Region
-]
+type ImageLike = (
+    str | os.PathLike[str] | Image.Image | NDArray[Any] | "torch.Tensor" | ScaledImage | Region
+)
 
 # A photo is first shrunk cheaply by a whole factor, down to this multiple of the final size, and a
 # proper filter does the rest. The result is hard to tell from filtering all the way.

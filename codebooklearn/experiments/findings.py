@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, SupportsFloat, TypeVar
+from typing import Any, SupportsFloat
 
 import numpy as np
 from sklearn.base import clone
@@ -16,8 +16,6 @@ from codebooklearn.data.folders import existing_path
 from codebooklearn.data.images import ImageLike
 from codebooklearn.features.extractor import Extractor
 from codebooklearn.features.neural import DINOv2
-
-Part = TypeVar("Part", bound=Estimator)
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,7 @@ class Setup:
             )
         return existing_path(self.source)
 
-    def make(self, estimator: Part, seed: int = 0) -> Part:
+    def make[Part: Estimator](self, estimator: Part, seed: int = 0) -> Part:
         """A fresh copy on this device, with this seed."""
         names = estimator.get_params(deep=False)
         copy: Part = clone(estimator).set_params(

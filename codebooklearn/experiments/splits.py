@@ -1,7 +1,7 @@
 """What the classification protocols share: encoding once, and scoring methods on a split."""
 
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from sklearn.metrics import balanced_accuracy_score
@@ -27,8 +27,6 @@ from codebooklearn.metrics import equal_error_rate
 from codebooklearn.models.classifier import ImageClassifier
 from codebooklearn.weights.base import WordWeights
 from codebooklearn.weights.learning import CodewordWeights
-
-Vectors = TypeVar("Vectors", bound=Any)
 
 PLAIN_VOTE = IntersectionKNN(voting="votes", hubness=0)
 RANK_CONFIDENCE = IntersectionKNN(voting="rank", hubness=0)
@@ -84,7 +82,7 @@ class Split:
         testing = np.sort(np.concatenate([rows[n_training:][:n_testing] for rows in members]))
         return cls(setup, labels, training, testing, seed)
 
-    def of(self, histograms: Vectors) -> tuple[Vectors, Vectors]:
+    def of[Vectors: Any](self, histograms: Vectors) -> tuple[Vectors, Vectors]:
         return histograms[self.training], histograms[self.testing]
 
     def accuracy(self, guesses: Any) -> float:

@@ -1,6 +1,7 @@
 """RootSIFT at difference-of-Gaussian keypoints, with each keypoint's position, size and angle."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -17,7 +18,7 @@ from codebooklearn.core.devices import CPU, check_device
 from codebooklearn.core.registry import register
 from codebooklearn.core.transfers import to_device
 from codebooklearn.data.pixels import grey_of
-from codebooklearn.features.extraction import Features
+from codebooklearn.features.extraction import Described, Features
 from codebooklearn.features.extractor import Extractor
 from codebooklearn.kernels.keypoints import keypoints
 
@@ -25,31 +26,70 @@ _SIZE_PER_SCALE = 6  # a descriptor spans this many times a keypoint's 2σ
 _OPPOSITE_TURNS = -np.arange(8) % 8
 
 
-class SIFTKeypoints(Extractor):
-    """The base of the extractors whose descriptors are 4 x 4 cells of 8 gradient directions."""
+class Keypoints(Extractor):
+    """The base of the extractors that choose their patches, and give each a size and an angle."""
 
     is_thread_safe = True
     _thumbnail_side = None  # keypoints serve the search, which has no use for one
+
+
+class HostKeypoints(Keypoints, ABC):
+    """The base of those that work on the CPU, on one photo at a time."""
+
+    def _device_for_photos(self, n_photos: int) -> torch.device:
+        check_device(self.device)
+        return CPU  # the stages that follow upload many photos' descriptors at a time
+
+    def describe(self, images: Sequence[NDArray[np.uint8]], device: torch.device) -> Features:
+        """Detect and describe the keypoints of a batch of images.
+
+        Parameters
+        ----------
+        images : sequence of ndarray of shape (height, width, 3)
+            The photos as upright uint8 RGB arrays, already scaled. Their shapes may differ.
+        device : torch.device
+            Ignored, because this extractor runs on the CPU.
+
+        Returns
+        -------
+        list of tuple of Tensor
+            For each image, its descriptors and their frames. A frame is a row of (x, y, size,
+            angle), in pixels of the given array and in radians.
+        """
+        return [Described(*self._describe_one(pixels)) for pixels in images]
+
+    @abstractmethod
+    def _describe_one(self, pixels: NDArray[np.uint8]) -> tuple[Tensor, Tensor]:
+        """Return an image's descriptors and their float32 frames."""
+
+
+class SIFTKeypoints(Keypoints):
+    """The base of those whose descriptors are 4 x 4 cells of 8 gradient directions."""
+
     _mirrored_bins: ClassVar[NDArray[np.int64]]
 
     def _mirrored(self, bag: Bag) -> Bag:
-        """Return the bag of the photo's mirror image, without describing the photo again.
+        """Return the bag of the photo's mirror image, without describing the photo again."""
+        if not len(bag):
+            return bag
+        descriptors, frames = self._in_a_mirror(bag.descriptors, bag.frames, bag.size[1])
+        return replace(bag, descriptors=descriptors, frames=frames)
+
+    def _in_a_mirror(
+        self, descriptors: Tensor, frames: Tensor, width: int = 0
+    ) -> tuple[Tensor, Tensor]:
+        """Mirror some keypoints, so that x becomes `width` - x.
 
         A descriptor is measured along its keypoint's own direction. A mirror keeps that axis and
         reverses the other one, so the rows of cells and the gradient directions are reversed.
         """
-        if not len(bag):
-            return bag
-        x, y, size, angle = bag.frames.T
-        return replace(
-            bag,
-            descriptors=bag.descriptors[:, to_device(self._mirrored_bins, bag.descriptors.device)],
-            frames=torch.column_stack([bag.size[1] - x, y, size, math.pi - angle]),
-        )
+        x, y, size, angle = frames.T
+        bins = to_device(self._mirrored_bins, descriptors.device)
+        return descriptors[:, bins], torch.column_stack([width - x, y, size, math.pi - angle])
 
 
 @register("keypoints")
-class KeypointSIFT(SIFTKeypoints):
+class KeypointSIFT(SIFTKeypoints, HostKeypoints):
     """Computes RootSIFT descriptors at keypoints, following OpenCV's SIFT.
 
     Each keypoint gets a uint8 descriptor of 128 dimensions. The extractor always runs on the CPU,
@@ -98,28 +138,6 @@ class KeypointSIFT(SIFTKeypoints):
         super().check_settings()
         check_integer("max_keypoints", self.max_keypoints)
         check_number("min_contrast", self.min_contrast, 0, 1)
-
-    def _device_for_photos(self, n_photos: int) -> torch.device:
-        check_device(self.device)
-        return CPU  # the stages that follow upload many photos' descriptors at a time
-
-    def describe(self, images: Sequence[NDArray[np.uint8]], device: torch.device) -> Features:
-        """Detect and describe the keypoints of a batch of images.
-
-        Parameters
-        ----------
-        images : sequence of ndarray of shape (height, width, 3)
-            The photos as upright uint8 RGB arrays, already scaled. Their shapes may differ.
-        device : torch.device
-            Ignored, because this extractor runs on the CPU.
-
-        Returns
-        -------
-        list of tuple of Tensor
-            For each image, its descriptors and their frames. A frame is a row of (x, y, size,
-            angle), in pixels of the given array and in radians.
-        """
-        return [self._describe_one(pixels) for pixels in images]
 
     def _describe_one(self, pixels: NDArray[np.uint8]) -> tuple[Tensor, Tensor]:
         grey = torch.from_numpy(grey_of(pixels))

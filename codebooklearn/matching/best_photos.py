@@ -9,7 +9,7 @@ from torch import Tensor
 
 from codebooklearn.core.arrays import Integers, as_numpy
 from codebooklearn.core.sparse import where_true
-from codebooklearn.matching.segment import Id
+from codebooklearn.matching.ids import Id, id_order
 from codebooklearn.matching.segment_list import SegmentList
 
 
@@ -50,6 +50,6 @@ def _best_of(shortlist: Ranking, segment_list: SegmentList, k: int, left_out: se
     ids = segment_list.ids_at(rows)
     order = sorted(
         (rank for rank, name in enumerate(ids) if name not in left_out),
-        key=lambda rank: (-scores[rank], isinstance(ids[rank], str), ids[rank]),
+        key=lambda rank: (-scores[rank], id_order(ids[rank])),
     )[:k]
     return Ranking(rows[order], scores[order])

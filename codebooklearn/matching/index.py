@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from dataclasses import dataclass, field
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from codebooklearn.bags import Bags, Chunk, as_bags
 from codebooklearn.codebooks.base import Codebook
-from codebooklearn.core.arrays import Array, Seed, as_generator, as_histograms
+from codebooklearn.core.arrays import Array, Integers, Seed, as_generator, as_histograms
 from codebooklearn.core.checks import check_choice, check_intact, check_integer, check_one_each
 from codebooklearn.core.devices import CPU, check_device
 from codebooklearn.core.distributed import barrier, common_generator
@@ -22,19 +22,18 @@ from codebooklearn.core.memory import holding_budget, in_chunks, map_chunks
 from codebooklearn.core.progress import counted, stage
 from codebooklearn.core.registry import register
 from codebooklearn.core.sparse import SparseRows
-from codebooklearn.core.threads import map_threads
+from codebooklearn.core.threads import split_over_threads
 from codebooklearn.core.transfers import to_device
+from codebooklearn.kernels.score_postings import hamming
 from codebooklearn.matching.best_photos import Ranking, best_photos
 from codebooklearn.matching.hamming import HammingEmbedding
+from codebooklearn.matching.ids import Id, as_ids
 from codebooklearn.matching.postings import Postings
-from codebooklearn.matching.segment import Id, as_ids
 from codebooklearn.matching.segment_list import SegmentList
 from codebooklearn.matching.similarity import as_weights
 
-Result = TypeVar("Result")
-
-_VISITS_WORTH_THREADS = 1_000_000
 _BYTES_PER_SCORE, _BYTES_PER_QUERY_VALUE = 16, 12
+_BITS_OF_ROUNDING, _SHARE_OF_THE_SAME = 4, 0.97
 
 
 @dataclass(frozen=True)
@@ -95,7 +94,8 @@ class InvertedIndex(Estimator):
         every word, or your own weights of at least 0.
     n_bits : int, default=128
         For bags, the length of each descriptor's Hamming code: 64, 128, 192, 256, or 0 for no
-        codes. It is fixed by the first call of `add`.
+        codes. Binary descriptors of 128 or 256 bits are their own codes. It is fixed by the first
+        call of `add`.
     n_assignments : int, default=3
         For bags, the number of nearest words in which each descriptor of a query is looked up, at
         most 64.
@@ -140,6 +140,7 @@ class InvertedIndex(Estimator):
         "hamming_",
     )
     segment_list_: SegmentList
+    frame_columns_: int | None
 
     def __init__(
         self,
@@ -196,6 +197,9 @@ class InvertedIndex(Estimator):
         self
             The index.
         """
+        return self._add(X, ids, None)
+
+    def _add(self, X: Bags | Array, ids: Iterable[Id] | None, stamps: Integers | None) -> Self:
         self.check_settings()
         check_device(self.device)
         given = self._checked(X)
@@ -209,10 +213,13 @@ class InvertedIndex(Estimator):
             segment_list.check_new(names)
             done = 0
             for photos in self._batches(given):
+                own = slice(done, done := done + len(photos))
+                own_stamps = None if stamps is None else stamps[own]
                 segment_list = segment_list.with_photos(
-                    photos, names[done : done + len(photos)], isinstance(given, Bags)
+                    photos, names[own], isinstance(given, Bags), own_stamps
                 )
-                done += len(photos)
+            if isinstance(given, Bags) and self.frame_columns_ is None:  # it started empty
+                self.frame_columns_ = given.frame_columns
             self.segment_list_, self.n_added_ = segment_list.tidied(), first + done
         return self
 
@@ -295,7 +302,7 @@ class InvertedIndex(Estimator):
             hits.scores.extend(ranking.scores.clip(max=1).tolist() for ranking in rankings)
         return hits
 
-    def map_queries(
+    def map_queries[Result](
         self, work: Callable[[Queries, slice], Result], given: Bags | SparseRows, n_views: int = 1
     ) -> Iterator[Result]:
         """Apply a function to the queries, in batches that fit the device's memory.
@@ -359,19 +366,35 @@ class InvertedIndex(Estimator):
         factors = (
             factors / entries.with_values(own).row_sums().clamp(min=1e-300)[entries.rows]
         ).float()
-        agreement = to_device(self.hamming_.agreement(), device)
-        # A scan uses one thread for each query. When there is only one query and it is long, the
-        # segments are scanned by several threads instead.
-        n_visits = len(factors) * sum(
-            part.lists.entries.mean_length for part in segment_list.segments
-        )
-        is_long = len(entries) == 1 and factors.is_cpu and n_visits > _VISITS_WORTH_THREADS
-        parts = (map_threads if is_long else map)(
-            lambda segment: segment.scores(queries.postings, words, factors, agreement, multiply),
-            segment_list.segments,
+        agreement = self.hamming_.agreement_on(device)
+        # A scan uses one thread for each query. A lone query's segments are shared out instead.
+        segments, parts = segment_list.segments, [factors] * len(segment_list.segments)
+
+        def scan(start: int, stop: int) -> None:
+            for place in range(start, stop):
+                parts[place] = segments[place].scores(
+                    queries.postings, words, factors, agreement, multiply
+                )
+
+        n_visits = len(factors) * segment_list.n_entries / len(segment_list.frequencies)
+        split_over_threads(
+            scan, len(segments), 8 * n_visits * (len(entries) == 1 and factors.is_cpu)
         )
         scores = torch.cat([factors.new_empty(len(entries), 0), *parts], dim=1)
         return scores.index_fill_(1, to_device(segment_list.removed, device), 0)
+
+    def _holds(self, bags: Bags, row: int) -> bool:
+        """Tell whether one bag is the photo at this row. Another device may round a few apart."""
+        ours = self._quantised(self._checked(bags).whole(CPU), 1).postings  # type: ignore[union-attr]
+        theirs = self.segment_list_.photos_at(np.array([row]))
+        if ours.entries.numel() != theirs.entries.numel() or not ours.entries.numel():
+            return ours.entries.numel() == theirs.entries.numel()
+        is_same = (ours.entries.columns == theirs.entries.columns) & (
+            hamming(ours.codes, theirs.codes) <= _BITS_OF_ROUNDING
+        )
+        return bool(is_same.float().mean() >= _SHARE_OF_THE_SAME) and ours.frames.equal(
+            theirs.frames
+        )
 
     def _state_to_store(self) -> dict[str, Any]:
         with lock_of(self):
@@ -443,6 +466,8 @@ class InvertedIndex(Estimator):
         self.hamming_ = HammingEmbedding.draw(
             n_dims, n_bits, common_generator(as_generator(self.random_state))
         )
+        if n_bits and self.codebook and self.codebook.transform_.is_binary and n_dims in (128, 256):
+            self.hamming_ = HammingEmbedding.of_bits(n_dims)
         frequencies = torch.zeros(n_words, dtype=torch.int32, device=CPU)
         return SegmentList((), np.empty(0, np.int64), frequencies)
 

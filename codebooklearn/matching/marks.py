@@ -7,15 +7,10 @@ exactly, and the large keypoints around it, which belong to the photos themselve
 """
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-from codebooklearn.core.arrays import Integers
-
-Rows: TypeAlias = NDArray[np.floating[Any]]
-Mask: TypeAlias = NDArray[np.bool_]
+from codebooklearn.matching.keypoint_pairs import Mask, Rows, has_twin, pairs_within
 
 # An inlier is exact within this share of the query's extent, the diagonal of the box around its
 # keypoints. That is about a pixel.
@@ -28,8 +23,6 @@ _FEWEST_INLIERS = 7
 # the share, the less agreement of the large keypoints it takes to show that the match is real.
 _EXACT_SHARES, _AGREEMENTS = (0.6, 0.9), (0.05, 0.35)
 _N_LARGEST = 60
-# Two keypoints are the same if they differ by less than these shares of their size.
-_SAME_PLACE, _SAME_SIZE = 0.08, 0.2
 # What covers more of the photos' overlap than this, and agrees throughout, is a picture of its own.
 _MOST_AREA, _SOLID_AGREEMENT = 0.2, 0.5
 # A keypoint that lies within this share of the extent from a mark is affected by it.
@@ -75,8 +68,8 @@ def keypoints_of_mark(query: Rows, read_hit: Callable[[], Rows], inliers: Rows) 
             is_large and _agreement(query, hit, *_corners(on_mark)) >= _SOLID_AGREEMENT
         ):
             return None
-        on_mark = np.vstack([on_mark, query[_has_twin(query, hit, _EXACT * extent), :2]])
-    rows, _ = _pairs_within(query, on_mark, np.full(len(query), _AROUND * extent))
+        on_mark = np.vstack([on_mark, query[has_twin(query, hit, _EXACT * extent), :2]])
+    rows, _ = pairs_within(query, on_mark, np.full(len(query), _AROUND * extent))
     return np.bincount(rows, minlength=len(query)) > 0
 
 
@@ -102,7 +95,7 @@ def _agreement(query: Rows, hit: Rows, low: Rows, high: Rows) -> float:
     """Return the share of the largest keypoints within a box that both photos have."""
     sparser, denser = sorted((_inside(frames, low, high) for frames in (query, hit)), key=len)
     largest = sparser[np.argsort(-sparser[:, 2])[:_N_LARGEST]]
-    return float(_has_twin(largest, denser).mean()) if len(largest) else 1.0
+    return float(has_twin(largest, denser).mean()) if len(largest) else 1.0
 
 
 def _corners(frames: Rows) -> tuple[Rows, Rows]:
@@ -114,22 +107,3 @@ def _inside(frames: Rows, low: Rows, high: Rows) -> Rows:
     x, y = frames[:, 0], frames[:, 1]
     inside: Rows = frames[(x >= low[0]) & (x <= high[0]) & (y >= low[1]) & (y <= high[1])]
     return inside
-
-
-def _has_twin(frames: Rows, others: Rows, tolerance: float = np.inf) -> Mask:
-    """Tell which keypoints have one of the `others` at their place and of their size."""
-    reaches = np.minimum(_SAME_PLACE * frames[:, 2], tolerance)
-    rows, near = _pairs_within(frames, others, reaches)
-    is_twin = np.abs(others[near, 2] / frames[rows, 2] - 1) <= _SAME_SIZE
-    return np.bincount(rows[is_twin], minlength=len(frames)) > 0
-
-
-def _pairs_within(frames: Rows, others: Rows, reaches: Rows) -> tuple[Integers, Integers]:
-    """Return the rows of all pairs that are within the first one's reach."""
-    order = np.argsort(others[:, 0])
-    starts, stops = np.searchsorted(others[order, 0], frames[:, 0] + np.outer([-1, 1], reaches))
-    counts = stops - starts
-    rows = np.repeat(np.arange(len(frames)), counts)
-    near = order[np.arange(len(rows)) + (stops - counts.cumsum())[rows]]
-    is_within = np.hypot(*(frames[rows, :2] - others[near, :2]).T) <= reaches[rows]
-    return rows[is_within], near[is_within]

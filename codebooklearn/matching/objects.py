@@ -1,6 +1,7 @@
 """Word weights for one known object (Cai et al. 2010, section 6.3)."""
 
 from itertools import permutations
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,21 +10,44 @@ from numpy.typing import NDArray
 from codebooklearn.core.errors import InputError
 from codebooklearn.core.sampling import draw_rows
 from codebooklearn.core.sparse import SparseRows
+from codebooklearn.matching.ids import Id
+from codebooklearn.matching.segment_list import SegmentList
 from codebooklearn.weights.learning import CodewordWeights
 
-MOST_NEGATIVES = 500
+_MOST_NEGATIVES = 500
 _MOST_TRIPLETS = 50_000
 _TRADE_OFF = 3e4
+
+
+def learn_known_object(
+    segment_list: SegmentList,
+    examples: list[Id],
+    negatives: list[Id] | None,
+    rng: np.random.Generator,
+    device: str,
+) -> dict[str, Any]:
+    """Return what a model keeps of an object. Without `negatives`, some photos are drawn."""
+    rows = segment_list.locate([*examples, *(negatives or [])])
+    if negatives is None:
+        others = np.setdiff1d(segment_list.rows, rows)
+        rows = np.concatenate([rows, others[draw_rows(len(others), _MOST_NEGATIVES, rng)]])
+    if not 2 <= len(examples) < len(rows):
+        raise InputError(
+            "learning an object takes at least two photos of it and one of something else"
+        )
+    weights = object_weights(segment_list.photos_at(rows).word_counts(), len(examples), rng, device)
+    return {
+        "examples": examples,
+        "negatives": negatives or [],
+        "words": np.flatnonzero(weights),
+        "weights": weights[weights > 0],
+    }
 
 
 def object_weights(
     counts: SparseRows, n_positives: int, rng: np.random.Generator, device: str
 ) -> NDArray[np.float64]:
     """Learn weights that make the first `n_positives` rows more like each other than the rest."""
-    if not 2 <= n_positives < len(counts):
-        raise InputError(
-            "learning an object takes at least two photos of it and one of something else"
-        )
     values = counts.values.float()
     histograms = counts.with_values(values / counts.with_values(values).row_sums()[counts.rows])
     # Only a word that two positives share can get a weight, so the others need not be carried.

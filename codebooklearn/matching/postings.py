@@ -5,14 +5,16 @@ Each entry has a visual word and a value, and may have a Hamming code and a keyp
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from functools import cached_property
+from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from codebooklearn.core.checks import check_intact
 from codebooklearn.core.registry import register
-from codebooklearn.core.sparse import SparseRows, expand_runs, offsets_of, where_true
+from codebooklearn.core.sparse import SparseRows, expand_runs, max_of_runs, offsets_of, where_true
 from codebooklearn.core.transfers import to_device
 
 
@@ -43,6 +45,31 @@ class Postings:
             torch.cat([getattr(part, name) for part in filled]) for name in ("codes", "frames")
         )
         return cls(SparseRows.stack([part.entries for part in parts]), codes, frames)
+
+    @classmethod
+    def of_rows(cls, chosen: Sequence[tuple[Self, int]]) -> Self:
+        """Copy one row of each of some postings on the host, which may come from files."""
+        slices = []
+        for postings, row in chosen:
+            offsets, *arrays = postings._arrays
+            start, stop = offsets[row : row + 2].tolist()
+            check_intact(0 <= start <= stop <= len(arrays[0]), "the offsets of the postings")
+            slices.append([array[start:stop] for array in arrays])
+        offsets = torch.from_numpy(np.cumsum([0, *(len(own[0]) for own in slices)]))
+        filled = [own for own in slices if len(own[0])] or slices[
+            :1
+        ]  # an empty row may lack frames
+        columns, values, codes, frames = (
+            torch.from_numpy(np.concatenate(parts)) for parts in zip(*filled, strict=True)
+        )
+        (
+            entries := SparseRows(offsets, columns, values, chosen[0][0].entries.n_columns)
+        ).check_entries()
+        return cls(entries, codes, frames)
+
+    @cached_property
+    def _arrays(self) -> list[Any]:
+        return [part.numpy() for part in (*self.entries._tensors, self.codes, self.frames)]
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -100,6 +127,14 @@ class Postings:
     def to(self, device: torch.device) -> Self:
         codes, frames = to_device(self.codes, device), to_device(self.frames, device)
         return type(self)(self.entries.to(device), codes, frames)
+
+    def bounding_boxes(self) -> tuple[Tensor, Tensor]:
+        """Return the least and the greatest (x, y) of each photo's keypoints."""
+        positions, offsets = self.frames[:, :2], self.entries.offsets
+        return -max_of_runs(-positions, offsets), max_of_runs(positions.contiguous(), offsets)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_arrays"}
 
     def word_counts(self) -> SparseRows:
         """Count each photo's entries for each word."""

@@ -6,34 +6,28 @@ that searches on behalf of a query, including the query itself, is called a view
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
-from itertools import chain
-from typing import NamedTuple
+from statistics import median
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from codebooklearn.core.arrays import Array, Integers, as_numpy
-from codebooklearn.core.memory import map_chunks
 from codebooklearn.core.sparse import offsets_of_sorted, sum_runs
 from codebooklearn.core.transfers import to_device
 from codebooklearn.matching.best_photos import Ranking, best_photos
-from codebooklearn.matching.geometry import bounding_boxes, verify
+from codebooklearn.matching.ids import Id
 from codebooklearn.matching.index import InvertedIndex, Queries
-from codebooklearn.matching.marks import Mask, keypoints_of_mark, lies_on, may_be_a_mark
+from codebooklearn.matching.keypoint_pairs import Mask
+from codebooklearn.matching.marks import keypoints_of_mark, lies_on, may_be_a_mark
 from codebooklearn.matching.postings import Postings
-from codebooklearn.matching.segment import Id
+from codebooklearn.matching.verification import Match, boosted, verify
 
 MOST_EXPANSIONS = 10
-_INLIERS_FOR_HALF = 200
-_BYTES_PER_CANDIDATE = 2**18
-
-
-class Match(NamedTuple):
-    """The inliers and the affine map of one verified candidate, as in `geometry.Verified`."""
-
-    points: NDArray[np.float32]
-    affine: NDArray[np.float32]
+# A unit of alignment counts as so many inliers, up to a limit that a close copy's inliers exceed. A
+# match gets a lead, so that alignment by chance does not outrank it.
+_INLIERS_PER_ALIGNMENT, _MOST_FROM_ALIGNMENT, _LEAD_OF_A_MATCH = 15, 200, 40
 
 
 class Reranking:
@@ -56,6 +50,8 @@ class Reranking:
         # Each row of scores is the mean over this many views.
         self.n_views = np.ones(len(excluded), np.float32)
         self.matches: list[dict[int, Match]] = [{} for _ in excluded]
+        # For each query and candidate, what speaks for it besides its inliers, counted in inliers.
+        self.hints: list[dict[int, float]] = [{} for _ in excluded]
 
     def verify(self, n: int, by_frames: bool) -> None:
         """Find the inliers of each query's best `n` candidates, except those already checked."""
@@ -74,6 +70,29 @@ class Reranking:
         for query, row, match in self._matches_of(candidates, by_frames=False):
             if len(match.points) > 2 * len(self.matches[query][row].points):
                 self.matches[query][row] = match
+
+    def favour_aligned(self, min_inliers: int) -> None:
+        """Favour candidates whose keypoints are as upright and as large as the query's.
+
+        Most photos are upright, so this tells much where few matches survive, as between night and
+        day. Among many views of one street, it picks that from the same spot.
+        """
+        for matches, hints in zip(self.matches, self.hints, strict=True):
+            by_chance = median([match.alignment for match in matches.values()] or [0])
+            for row, match in matches.items():
+                worth = _INLIERS_PER_ALIGNMENT * max(match.alignment - by_chance, 0)
+                hints[row] = worth / (1 + worth / _MOST_FROM_ALIGNMENT)
+                hints[row] += _LEAD_OF_A_MATCH * (len(match.points) >= min_inliers)
+
+    def verify_leniently(self, n: int, min_inliers: int) -> None:
+        """For each query that has no match, rank its best `n` candidates by weaker matches."""
+        rankings = best_photos(self.scores, self.segment_list, n, self.excluded)
+        candidates = _candidates(
+            [] if _best_matches(own, min_inliers) else ranking.rows
+            for ranking, own in zip(rankings, self.matches, strict=True)
+        )
+        for query, row, match in self._matches_of(candidates, by_frames=True, is_lenient=True):
+            self.hints[query][row] = match.evidence
 
     def dismiss_marks(self) -> list[Mask | None]:
         """Forget the matches that only a shared mark explains.
@@ -98,7 +117,7 @@ class Reranking:
         of_entries = to_device(affines, device)[view_of_entries]
         mapped = (photos.frames[:, :2, None] * of_entries[:, :2]).sum(1) + of_entries[:, 2]
         low, high = (
-            corner[query_index[view_of_entries]] for corner in bounding_boxes(self.queries)
+            corner[query_index[view_of_entries]] for corner in self.queries.bounding_boxes()
         )
         scores = self._scores_of_views(
             photos.where(((mapped >= low) & (mapped <= high)).all(1)), views[:, 1]
@@ -116,12 +135,16 @@ class Reranking:
     def best(self, k: int) -> list[Ranking]:
         """Return the final rankings. The more inliers a photo has, the nearer to 1 it is raised."""
         scores = self.scores.clamp(max=1)
-        if inliers := [len(match.points) for own in self.matches for match in own.values()]:
-            # Any three points fit an affine map.
-            evidence = (np.array(inliers, np.float32) - 3).clip(min=0)
-            boost = to_device(evidence / (evidence + _INLIERS_FOR_HALF), scores.device)
-            queries, rows = to_device(_candidates(self.matches), scores.device).T
-            scores[queries, rows] += (1 - scores[queries, rows]) * boost
+        evidence = [
+            match.evidence + hints.get(row, 0)
+            for matches, hints in zip(self.matches, self.hints, strict=True)
+            for row, match in matches.items()
+        ]
+        if evidence:
+            checked = to_device(_candidates(self.matches), scores.device).unbind(1)
+            scores[checked] = boosted(
+                scores[checked], to_device(evidence, scores.device, torch.float32)
+            )
         return best_photos(scores, self.segment_list, k, self.excluded)
 
     def _dismiss_marks_of(self, query: int) -> Mask | None:
@@ -146,30 +169,10 @@ class Reranking:
         return np.split(as_numpy(own.frames), as_numpy(own.entries.offsets)[1:-1])
 
     def _matches_of(
-        self, candidates: Integers, by_frames: bool
+        self, candidates: Integers, by_frames: bool, is_lenient: bool = False
     ) -> Iterator[tuple[int, int, Match]]:
-        if len(candidates):
-            parts = map_chunks(
-                lambda part: self._verified(candidates[part], by_frames),
-                len(candidates),
-                _BYTES_PER_CANDIDATE * (1 if by_frames else 4),
-                self.scores.device,
-            )
-            yield from zip(*candidates.T.tolist(), chain.from_iterable(parts), strict=True)
-
-    def _verified(self, candidates: Integers, by_frames: bool) -> list[Match]:
-        # Several queries often share a candidate photo, which is fetched and uploaded only once.
-        rows, fetched = np.unique(candidates[:, 1], return_inverse=True)
-        device = self.scores.device
-        found = verify(
-            self.queries,
-            self.segment_list.photos_at(rows).to(device),
-            to_device(np.column_stack([candidates[:, 0], fetched]), device),
-            by_frames,
-            self.segment_list.crowding,
-        )
-        points = np.split(as_numpy(found.points), as_numpy(found.offsets)[1:-1])
-        return list(map(Match, points, as_numpy(found.affines)))
+        matches = verify(self.queries, self.index, candidates, by_frames, is_lenient)
+        return zip(candidates[:, 0].tolist(), candidates[:, 1].tolist(), matches, strict=True)
 
     def _scores_of_views(self, photos: Postings, rows: Integers) -> Tensor:
         """Score indexed photos as queries, giving each a score of zero against itself."""

@@ -12,10 +12,10 @@ from torch import Tensor
 from codebooklearn.bags import Bag, Bags
 from codebooklearn.core.arrays import Array, Integers, as_numpy
 from codebooklearn.core.transfers import joined, to_device
+from codebooklearn.matching.ids import Id
 from codebooklearn.matching.index import InvertedIndex, Queries
-from codebooklearn.matching.marks import Mask
+from codebooklearn.matching.keypoint_pairs import Mask
 from codebooklearn.matching.reranking import MOST_EXPANSIONS, Reranking
-from codebooklearn.matching.segment import Id
 
 Excluded = Sequence[Sequence[Id]]
 
@@ -26,6 +26,7 @@ _TRIAL_KEYPOINTS, _MIRROR_LEAD, _MIRROR_GAIN = 128, 0.015, 1.5
 # Other people's sizes and angles may follow another convention, or be placeholders. So this many
 # of the best candidates are also verified by positions alone.
 _VERIFIED_TWICE = 10
+_VERIFIED_LENIENTLY = 20
 
 
 class Hit(NamedTuple):
@@ -42,7 +43,7 @@ class Retrieval:
 
     `examples` are the rows of indexed photos that join each query. `mirror` gives the bag of a
     photo's mirror image, if that can be had. `trusts_frames` says that sizes and angles are our
-    own.
+    own, and `has_keypoints` that they were measured, not laid out on a grid.
     """
 
     index: InvertedIndex
@@ -54,6 +55,8 @@ class Retrieval:
     examples: Integers
     mirror: Callable[[Bag], Bag] | None
     trusts_frames: bool
+    has_keypoints: bool
+    prefers_like_views: bool
 
     def hits(self, bags: Bags, excluded: Excluded) -> list[list[Hit]]:
         """Return each query's hits, best first."""
@@ -110,6 +113,10 @@ class Retrieval:
             reranking.verify_again_by_positions(min(self.n_verified, _VERIFIED_TWICE))
         if self.expand and reranking.expand(self.min_inliers):
             reranking.verify(self.n_verified, by_frames=n_columns == 4)
+        if self.prefers_like_views and self.has_keypoints and n_columns == 4:
+            reranking.favour_aligned(self.min_inliers)
+        elif self.prefers_like_views and self.trusts_frames and n_columns == 4:
+            reranking.verify_leniently(min(self.n_verified, _VERIFIED_LENIENTLY), self.min_inliers)
 
     def _hits_of(self, reranking: Reranking) -> list[list[Hit]]:
         none = np.empty((0, 4), np.float32)

@@ -4,14 +4,10 @@ It stays on the host, and may be memory-mapped from its file. A GPU receives onl
 of the words that the queries contain.
 """
 
-import json
 import uuid
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import reduce
-from numbers import Integral
-from os import PathLike
-from typing import Any, Self
+from functools import cached_property, reduce
+from typing import Self
 
 import numpy as np
 import torch
@@ -19,23 +15,21 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from codebooklearn.core.checks import check_intact
-from codebooklearn.core.errors import DamagedModelError, InputError
 from codebooklearn.core.memory import map_chunks
 from codebooklearn.core.registry import register
 from codebooklearn.core.sparse import SparseRows, offsets_of, search_sorted, where_true
 from codebooklearn.core.transfers import to_device
 from codebooklearn.kernels.score_postings import score_postings
+from codebooklearn.matching.ids import IdList
 from codebooklearn.matching.postings import Postings
 
-Id = str | int
+_MOST_WORDS_IN_A_TABLE = 2**18
 
 
 @register("segment")
 @dataclass(frozen=True, eq=False)
 class Segment:
-    # Each photo's id is a row of JSON bytes, so that opening an index need not parse any of them.
-    ids: NDArray[np.uint8]
-    id_order: NDArray[np.int64]
+    ids: IdList
     # The visual words that occur in this segment, in ascending order.
     words: Tensor
     lists: Postings  # a row for each of `words`
@@ -45,7 +39,7 @@ class Segment:
     file: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @classmethod
-    def build(cls, photos: Postings, keys: NDArray[np.bytes_], per_descriptor: bool) -> Self:
+    def build(cls, photos: Postings, ids: IdList, per_descriptor: bool) -> Self:
         of_all_words = photos.transposed()
         entries = of_all_words.entries
         words = entries.lengths.nonzero()[:, 0]
@@ -53,42 +47,22 @@ class Segment:
             offsets_of(entries.lengths[words]), entries.columns, entries.values, len(photos)
         )
         lists = Postings(occurring, of_all_words.codes, of_all_words.frames)
-        ids = keys.view(np.uint8).reshape(len(keys), -1)
-        return cls(
-            ids,
-            keys.argsort(),
-            words.int(),
-            lists,
-            photos if per_descriptor else None,
-            len(entries),
-        )
+        return cls(ids, words.int(), lists, photos if per_descriptor else None, len(entries))
 
     def __len__(self) -> int:
         return len(self.ids)
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         return self.lists.nbytes + (0 if self.photos is None else self.photos.nbytes)
-
-    @property
-    def keys(self) -> NDArray[np.bytes_]:
-        return self.ids.view(f"S{self.ids.shape[1]}")[:, 0]
 
     def check_shapes(self, n_words: int, n_bits: int) -> None:
         """Check the shapes of a segment that was loaded from a file."""
         self.lists.check_shapes((len(self.words), len(self)), n_bits)
         if self.photos is not None:
             self.photos.check_shapes((len(self), n_words), n_bits)
-        is_order = self.id_order.shape == (len(self),) and self.id_order.view(
-            np.uint64
-        ).max() < len(self)
-        check_intact(is_order and self.n_words == n_words, "the ids of a segment")
-
-    def find(self, keys: NDArray[np.bytes_]) -> NDArray[np.int64]:
-        """Return the row of each key, or -1 if it is not in this segment."""
-        in_order = np.searchsorted(self.keys, keys.astype(self.keys.dtype), sorter=self.id_order)
-        rows = self.id_order[in_order.clip(max=len(self) - 1)]
-        return np.where(self.keys[rows] == keys, rows, -1)
+        self.ids.check()
+        check_intact(self.n_words == n_words, "the words of a segment")
 
     def keeping(self, is_kept: NDArray[np.bool_]) -> Self:
         """Return a new segment with only some of the photos. Its lists need no sorting again."""
@@ -104,17 +78,15 @@ class Segment:
         )
         return type(self)(
             self.ids[is_kept],
-            self.keys[is_kept].argsort(),
             self.words[lengths > 0],
             Postings(entries, lists.codes, lists.frames),
             None if self.photos is None else self.photos[where_true(keep)],
             self.n_words,
         )
 
-    def photos_at(self, rows: NDArray[np.int64]) -> Postings:
+    def photos_from_lists(self, rows: NDArray[np.int64]) -> Postings:
+        """Find some photos' entries in the lists, in a segment that keeps no `photos`."""
         chosen = torch.from_numpy(rows)
-        if self.photos is not None:
-            return self.photos[chosen]
         self.lists.entries.check_entries()
         is_chosen = torch.zeros(len(self), dtype=torch.bool, device=chosen.device).index_fill_(
             0, chosen, True
@@ -132,58 +104,38 @@ class Segment:
         """Score the photos by `kernels.score_postings`. `words` are query columns, on the host."""
         if not len(self.words):
             return weights.new_zeros(len(queries), len(self))
-        device = weights.device
-        rows = search_sorted(self.words, words).clamp_(max=len(self.words) - 1)
+        device, rows = weights.device, self._lists_of(words)
 
-        def scanned(lists: Postings, rows: Tensor, is_listed: Tensor) -> Tensor:
-            entries = queries.entries
-            named = SparseRows(entries.offsets, rows.int(), entries.values, len(lists))
-            counted = weights * is_listed
+        def scanned(lists: Postings, rows: Tensor) -> Tensor:
+            named = SparseRows(queries.entries.offsets, rows, queries.entries.values, len(lists))
             return score_postings(
-                named, queries.codes, counted, lists.entries, lists.codes, agreement, multiply
+                named, queries.codes, weights, lists.entries, lists.codes, agreement, multiply
             )
 
-        is_listed = self.words[rows] == words
         if device.type == "cpu":
-            return scanned(self.lists, rows, is_listed)
+            return scanned(self.lists, rows)
 
-        needed, rows = rows.unique(return_inverse=True)
-        rows = to_device(rows.where(is_listed, -1), device)
+        needed, places = rows.clamp(min=0).unique(return_inverse=True)
+        places = to_device(places.where(rows >= 0, -1).int(), device)
 
         def scanned_part(part: slice) -> Tensor:
+            is_in_part = (places >= part.start) & (places < part.stop)
             lists = self.lists[needed[part]].to(device)
-            is_in_part = (rows >= part.start) & (rows < part.stop)
-            return scanned(lists, (rows - part.start) * is_in_part, is_in_part)
+            return scanned(lists, (places - part.start).where(is_in_part, -1))
 
         list_bytes = 2 * self.lists.nbytes / len(self.words)
         return reduce(torch.add, map_chunks(scanned_part, len(needed), list_bytes, device))
 
+    def _lists_of(self, words: Tensor) -> Tensor:
+        """Return the row of `lists` for each word, or -1 if no photo here has it."""
+        if self.n_words <= _MOST_WORDS_IN_A_TABLE:
+            return torch.from_numpy(self._list_of_each_word.take(words.numpy()))
+        rows = search_sorted(self.words, words).clamp_(max=len(self.words) - 1)
+        return rows.where(self.words[rows] == words, -1).int()
 
-def as_id(value: Any) -> Id:
-    if isinstance(value, str | PathLike):
-        return str(value)
-    if isinstance(value, Integral):
-        return int(value)
-    raise InputError(f"an id must be text or a whole number, not {value!r}")
-
-
-def as_ids(values: Any) -> list[Id]:
-    if isinstance(values, str | PathLike | Integral):
-        return [as_id(values)]
-    return [
-        as_id(value)
-        for value in (values.tolist() if isinstance(values, np.ndarray | Tensor) else values)
-    ]
-
-
-def keys_of(ids: Sequence[Id]) -> NDArray[np.bytes_]:
-    return np.array([json.dumps(value) for value in ids], dtype=np.bytes_)
-
-
-def ids_of(keys: Any) -> list[Id]:
-    try:
-        ids: list[Id] = json.loads(b"[" + b",".join(keys) + b"]")
-    except ValueError:
-        raise DamagedModelError("the ids are unreadable") from None
-    check_intact(len(ids) == len(keys) and set(map(type, ids)) <= {str, int}, "the ids")
-    return ids
+    @cached_property
+    def _list_of_each_word(self) -> NDArray[np.int32]:
+        words, rows = self.words.numpy(), np.full(self.n_words, -1, np.int32)
+        check_intact(0 <= words.min() <= words.max() < self.n_words, "the words of a segment")
+        rows[words] = np.arange(len(words))
+        return rows

@@ -1,9 +1,10 @@
 """The list of an index's segments, which records the photos it holds. It stays on the host."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -18,13 +19,16 @@ from codebooklearn.core.devices import CPU
 from codebooklearn.core.errors import InputError
 from codebooklearn.core.memory import holding_budget
 from codebooklearn.core.registry import register
+from codebooklearn.data.stamps import no_stamps
+from codebooklearn.matching.ids import Id, IdList, ids_of, keys_of
 from codebooklearn.matching.postings import Postings
-from codebooklearn.matching.segment import Id, Segment, ids_of, keys_of
+from codebooklearn.matching.segment import Segment
 from codebooklearn.storage.folders import mapped_from_disk
 from codebooklearn.weights.fixed import idf
 
-# A query visits every segment, so a run of this many small ones is merged into one.
-_MERGE_RUN, _SMALL = 16, 250_000
+# A query visits every segment, so a run of this many is merged, unless it has too many entries.
+_MERGE_RUN, _MOST_MERGED = 4, 2_000_000
+_SMALL = 250_000  # a segment of fewer entries is not worth a temporary file
 # With this many words, few unrelated descriptors of two photos share one.
 _ENOUGH_WORDS = 4096
 
@@ -57,8 +61,13 @@ class SegmentList:
     @cached_property
     def crowding(self) -> float:
         """The number of words that these photos need, as a multiple of the number there are."""
-        n_entries = sum(segment.lists.entries.numel() for segment in self.segments)
-        return min(usual_size(n_entries), _ENOUGH_WORDS) / len(self.frequencies)
+        return min(usual_size(self.n_entries), _ENOUGH_WORDS) / len(self.frequencies)
+
+    @cached_property
+    def n_entries(self) -> int:
+        """The number of postings, not counting removed photos."""
+        n_removed = self.photos_at(self.removed).entries.numel() if len(self.removed) else 0
+        return sum(segment.lists.entries.numel() for segment in self.segments) - n_removed
 
     @property
     def rows(self) -> Integers:
@@ -76,12 +85,9 @@ class SegmentList:
         """Return the row of each id, or -1 if it is not in the index."""
         keys, rows = keys_of(ids), np.full(len(ids), -1)
         for first, segment in zip(self.edges, self.segments, strict=False):
-            local_rows = segment.find(keys)
-            rows = np.where(
-                (local_rows >= 0) & ~np.isin(first + local_rows, self.removed),
-                first + local_rows,
-                rows,
-            )
+            if (is_found := (local_rows := segment.ids.find(keys)) >= 0).any():
+                is_found &= ~np.isin(first + local_rows, self.removed)
+                rows[is_found] = first + local_rows[is_found]
         return rows
 
     def locate(self, ids: Sequence[Id]) -> Integers:
@@ -103,24 +109,31 @@ class SegmentList:
             )
 
     def ids_at(self, rows: Integers) -> list[Id]:
-        segment_index = np.searchsorted(self.edges, rows, side="right") - 1
         keys = np.empty(len(rows), object)
-        for segment in np.unique(segment_index):
-            local_rows = rows[segment_index == segment] - self.edges[segment]
-            keys[segment_index == segment] = self.segments[segment].keys[local_rows]
+        for segment, is_own, local_rows in self._by_segment(rows):
+            keys[is_own] = self.segments[segment].ids.keys[local_rows]
         return ids_of(keys)
+
+    def stamps_at(self, rows: Integers) -> Integers:
+        stamps = no_stamps(len(rows))
+        for segment, is_own, local_rows in self._by_segment(rows):
+            stamps[is_own] = self.segments[segment].ids.all_stamps[local_rows]
+        return stamps
 
     def photos_at(self, rows: Integers) -> Postings:
         """Return the entries of one or more photos, in the order of `rows`."""
-        segment_index = np.searchsorted(self.edges, rows, side="right") - 1
-        parts: list[Postings] = [
-            self.segments[segment].photos_at(rows[segment_index == segment] - self.edges[segment])
-            for segment in np.unique(segment_index)
-        ]
-        if len(parts) == 1:
-            return parts[0]
-        order = np.argsort(segment_index, kind="stable").argsort()
-        return Postings.stack(parts)[torch.from_numpy(order)]
+        if self.segments[0].photos is not None:
+            numbers = np.searchsorted(self.edges, rows, side="right") - 1
+            sources: Any = (self.segments[number].photos for number in numbers.tolist())
+            return Postings.of_rows(
+                list(zip(sources, (rows - self.edges[numbers]).tolist(), strict=True))
+            )
+        shares = list(self._by_segment(rows))
+        stacked = Postings.stack(
+            [self.segments[number].photos_from_lists(own) for number, _, own in shares]
+        )
+        order = np.concatenate([np.flatnonzero(is_own) for _, is_own, _ in shares])
+        return stacked if (np.diff(order) > 0).all() else stacked[torch.from_numpy(order.argsort())]
 
     def frames_at(self, row: int) -> NDArray[np.float32]:
         segment = int(np.searchsorted(self.edges, row, side="right")) - 1
@@ -129,10 +142,28 @@ class SegmentList:
         start, stop = photos.entries.offsets.numpy()[row - self.edges[segment] :][:2]
         return photos.frames.numpy()[start:stop]
 
-    def with_photos(self, photos: Postings, ids: Sequence[Id], per_descriptor: bool) -> Self:
+    def relabelled(self, rows: Integers, ids: Sequence[Id], stamps: Integers) -> Self:
+        """Give these photos other ids and stamps."""
+        # A removed photo gives up its id, since a photo of the same segment may be taking it.
+        rows, names = np.append(rows, self.removed), [*ids, *[None] * len(self.removed)]
+        stamps, segments = np.vstack([stamps, no_stamps(len(self.removed))]), list(self.segments)
+        for number, is_own, local_rows in self._by_segment(rows):
+            if is_own[: len(ids)].any():
+                own = list(compress(names, is_own))
+                changed = segments[number].ids.changed(local_rows, own, stamps[is_own])
+                segments[number] = replace(segments[number], ids=changed)
+        return replace(self, segments=tuple(segments))
+
+    def with_photos(
+        self,
+        photos: Postings,
+        ids: Sequence[Id],
+        per_descriptor: bool,
+        stamps: Integers | None = None,
+    ) -> Self:
         if not len(photos):
             return self
-        segment = self._within_budget(Segment.build(photos, keys_of(ids), per_descriptor))
+        segment = self._within_budget(Segment.build(photos, IdList.of(ids, stamps), per_descriptor))
         frequencies = self.frequencies + self._frequencies_in(photos, may_repeat=per_descriptor)
         return type(self)((*self.segments, segment), self.removed, frequencies)
 
@@ -154,10 +185,14 @@ class SegmentList:
         return type(self)(tuple(segments), self.removed[:0], self.frequencies)
 
     def tidied(self) -> Self:
-        """Merge the last sixteen segments if they are all small, which takes bounded time."""
-        if sum(map(_is_small, self.segments[-_MERGE_RUN:])) < _MERGE_RUN:
+        """Merge the last few segments while the first of them is no larger than the rest together.
+
+        The segments then shrink geometrically, so they are few, and an entry is seldom copied.
+        """
+        sizes = [len(each) + len(each.lists.codes) for each in self.segments[-_MERGE_RUN:]]
+        if len(sizes) < _MERGE_RUN or not 2 * sizes[0] <= sum(sizes) <= _MOST_MERGED:
             return self
-        return self.merged_from(len(self.segments) - _MERGE_RUN)
+        return self.merged_from(len(self.segments) - _MERGE_RUN).tidied()
 
     def merged_from(self, first: int) -> Self:
         """Merge the segments from index `first` on into one, dropping their removed photos."""
@@ -169,22 +204,27 @@ class SegmentList:
         if not len(rows):
             return earlier
         per_descriptor = self.segments[first].photos is not None
-        rebuilt = earlier.with_photos(self.photos_at(rows), self.ids_at(rows), per_descriptor)
+        rebuilt = earlier.with_photos(
+            self.photos_at(rows), self.ids_at(rows), per_descriptor, self.stamps_at(rows)
+        )
         return type(self)(rebuilt.segments, rebuilt.removed, self.frequencies)
+
+    def _by_segment(self, rows: Integers) -> Iterator[tuple[int, NDArray[np.bool_], Integers]]:
+        """Yield each segment that has any of the rows, which those are, and their rows in it."""
+        numbers = np.searchsorted(self.edges, rows, side="right") - 1
+        for number in np.unique(numbers).tolist():
+            is_own = numbers == number
+            yield number, is_own, rows[is_own] - self.edges[number]
 
     def _within_budget(self, segment: Segment) -> Segment:
         """Move a new segment to a temporary file, if memory has no room for it."""
         n_bytes = sum(each.nbytes for each in (*self.segments, segment))
-        has_room = n_bytes <= holding_budget(CPU) or _is_small(segment)
+        has_room = n_bytes <= holding_budget(CPU) or len(segment.lists.codes) < _SMALL
         return segment if has_room else mapped_from_disk(segment)
 
     def _frequencies_in(self, photos: Postings, may_repeat: bool) -> Any:
         entries = photos.word_counts() if may_repeat else photos.entries
         return torch.bincount(entries.columns, minlength=len(self.frequencies)).int()
-
-
-def _is_small(segment: Segment) -> bool:
-    return len(segment.lists.codes) < _SMALL
 
 
 def check_distinct(ids: Sequence[Id]) -> None:

@@ -1,14 +1,13 @@
 """A vector and some tags for each photo of a collection, in parts that never change."""
 
 import uuid
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from codebooklearn.core.arrays import Integers
@@ -17,7 +16,7 @@ from codebooklearn.core.dense import DenseRows
 from codebooklearn.core.devices import CPU
 from codebooklearn.core.memory import holding_budget
 from codebooklearn.core.registry import register
-from codebooklearn.matching.segment import Id, ids_of, keys_of
+from codebooklearn.matching.ids import Id, IdList
 from codebooklearn.similarity import DotProduct
 from codebooklearn.storage.folders import mapped_from_disk
 
@@ -29,23 +28,25 @@ PART_SIZE = 1024
 @register("vector_part")
 @dataclass(frozen=True, eq=False)
 class VectorPart:
-    keys: NDArray[np.uint8]  # each photo's id, as a row of JSON bytes
+    id_list: IdList
     vectors: DenseRows
     tags: list[list[str]] | None  # None if none of the photos has any
     file: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @classmethod
     def of(cls, ids: Sequence[Id], vectors: DenseRows, tags: list[list[str]]) -> Self:
-        keys = keys_of(ids).view(np.uint8).reshape(len(ids), -1)
-        return cls(keys, vectors, tags if any(tags) else None)
+        return cls(IdList.of(ids), vectors, tags if any(tags) else None)
 
-    @cached_property
+    def __len__(self) -> int:
+        return len(self.id_list)
+
+    @property
     def ids(self) -> list[Id]:
-        return ids_of(self.keys.view(f"S{self.keys.shape[1]}")[:, 0])
+        return self.id_list.values
 
     @property
     def all_tags(self) -> list[list[str]]:
-        return self.tags or [[]] * len(self.keys)
+        return self.tags or [[]] * len(self)
 
 
 @register("vector_store")
@@ -66,7 +67,7 @@ class VectorStore:
     def check(self, n_columns: int) -> None:
         for part in self.parts:
             part.vectors.check_entries()
-            lengths = {len(part.keys), len(part.vectors), len(part.all_tags)}
+            lengths = {len(part), len(part.vectors), len(part.all_tags)}
             check_intact(
                 len(lengths) == 1 and part.vectors.n_columns == n_columns, "the photos' vectors"
             )
@@ -76,19 +77,19 @@ class VectorStore:
             return self
         parts, new = list(self.parts), VectorPart.of(ids, vectors, tags)
         # Only parts of like size are merged, so that each photo is copied just a few times.
-        while parts and len(parts[-1].keys) <= min(2 * len(new.keys), PART_SIZE - len(new.keys)):
+        while parts and len(parts[-1]) <= min(2 * len(new), PART_SIZE - len(new)):
             last = parts.pop()
             joined = DenseRows.concatenate([last.vectors, new.vectors])
             new = VectorPart.of(last.ids + new.ids, joined, last.all_tags + new.all_tags)
         n_bytes = sum(part.vectors.values.nbytes for part in parts)
-        is_spilled = n_bytes > holding_budget(CPU) // 4 and len(new.keys) >= PART_SIZE // 2
+        is_spilled = n_bytes > holding_budget(CPU) // 4 and len(new) >= PART_SIZE // 2
         return type(self)((*parts, mapped_from_disk(new) if is_spilled else new))
 
     def without(self, ids: Iterable[Id]) -> Self:
         gone, parts = set(ids), []
         for part in self.parts:
             kept = [row for row, name in enumerate(part.ids) if name not in gone]
-            if len(kept) == len(part.keys):
+            if len(kept) == len(part):
                 parts.append(part)
             elif kept:
                 names, tags = [part.ids[row] for row in kept], part.all_tags
@@ -96,9 +97,27 @@ class VectorStore:
                 parts.append(VectorPart.of(names, vectors, [tags[row] for row in kept]))
         return type(self)(tuple(parts))
 
+    def renamed(self, new_ids: Mapping[Id, Id]) -> Self:
+        parts = [
+            part
+            if new_ids.keys().isdisjoint(part.ids)
+            else replace(part, id_list=IdList.of([new_ids.get(name, name) for name in part.ids]))
+            for part in self.parts
+        ]
+        return type(self)(tuple(parts))
+
+    def retagged(self, tags: Mapping[Id, list[str]]) -> Self:
+        parts = [
+            part
+            if not tags or tags.keys().isdisjoint(part.ids)
+            else replace(part, tags=list(map(tags.get, part.ids, part.all_tags)))
+            for part in self.parts
+        ]
+        return type(self)(tuple(parts))
+
     def vectors_at(self, rows: Integers) -> DenseRows:
         """Return the vectors of one or more rows, which must ascend."""
-        edges = np.cumsum([0, *(len(part.keys) for part in self.parts)])
+        edges = np.cumsum([0, *(len(part) for part in self.parts)])
         shares = np.split(rows, np.searchsorted(rows, edges[1:-1]))
         return DenseRows.concatenate(
             [

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from copy import copy, deepcopy
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from sklearn.base import clone, is_classifier
 from sklearn.frozen import FrozenEstimator
@@ -19,6 +19,7 @@ from codebooklearn.core.estimator import Estimator, is_fitted, unfrozen
 from codebooklearn.core.locks import lock_of
 from codebooklearn.data.collections import check_same_photos, read_collection
 from codebooklearn.encoders.base import Encoder
+from codebooklearn.features.dense import DenseSIFT
 from codebooklearn.features.extractor import Extractor, Folder, Images
 from codebooklearn.features.function import FunctionExtractor
 from codebooklearn.models.choices import GROUPS, choices_in, stage_named
@@ -26,8 +27,10 @@ from codebooklearn.storage.folders import load
 from codebooklearn.supervision.propagator import LabelPropagator
 from codebooklearn.weights.base import WordWeights
 
-Result = TypeVar("Result")
 Photos = Images | Bags
+
+DENSE_FEATURES = DenseSIFT(colour=True, min_side=128, max_side=320)
+"""What the models use to tell kinds of things apart."""
 
 _INTERFACES: dict[str, type] = {
     "features": Extractor,
@@ -199,7 +202,7 @@ class ImageModel(Estimator):
         codebook: Codebook = unfrozen(stage.fit(bags, labels))
         return codebook
 
-    def _map_batches(
+    def _map_batches[Result](
         self,
         work: Callable[[Bags, int], Iterable[Result]],
         photos: list[Any] | Bags,

@@ -27,14 +27,13 @@ from codebooklearn.core.registry import register
 from codebooklearn.data.images import ImageLike
 from codebooklearn.data.labels import LETTER_CASES, as_known, merged_labels
 from codebooklearn.encoders.base import Encoder
-from codebooklearn.features.dense import DenseSIFT
 from codebooklearn.features.extractor import Extractor, Folder
 from codebooklearn.matching import external
 from codebooklearn.matching.calibration import Calibration, Scores
 from codebooklearn.matching.classifiers import IntersectionClassifier
 from codebooklearn.matching.copies import are_copies
 from codebooklearn.matching.familiarity import Familiarity, signs_of
-from codebooklearn.models.base import ImageModel, Photos, lacks_codebook
+from codebooklearn.models.base import DENSE_FEATURES, ImageModel, Photos, lacks_codebook
 from codebooklearn.models.candidates import HISTOGRAMS, Stages, candidates, new_encoder
 from codebooklearn.models.explaining import evidence_map
 from codebooklearn.models.selection import Selection, select
@@ -212,7 +211,7 @@ class ImageClassifier(ClassifierMixin, ImageModel):  # type: ignore[misc]
         "calibration_",
         "familiarity_",
     )
-    default_features = DenseSIFT(colour=True, min_side=128, max_side=320)
+    default_features = DENSE_FEATURES
     default_codebook = KMeansCodebook(n_words=None)
     calibration_: Calibration | None
     familiarity_: Familiarity | None

@@ -1,7 +1,7 @@
 """The part of a search engine that finds things of the same kind, by one vector for each photo."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from typing import Any, Self
 
@@ -29,9 +29,9 @@ from codebooklearn.encoders.fisher import FisherVectors
 from codebooklearn.encoders.vlad import VLAD
 from codebooklearn.features.extractor import Extractor
 from codebooklearn.kernels.weighted_sums import weighted_sums
+from codebooklearn.matching.ids import Id
 from codebooklearn.matching.retrieval import Hit
 from codebooklearn.matching.ridge import IntersectionRidge
-from codebooklearn.matching.segment import Id
 from codebooklearn.matching.vector_store import VectorStore
 from codebooklearn.supervision.tags import Tags
 
@@ -102,18 +102,27 @@ class KindIndex(Estimator):
         return DenseRows.concatenate(list(parts))
 
     def with_photos(self, batches: Iterable[Encoded], ids: list[Id], tags: Any) -> Self:
-        """Add some encoded photos. `ids` and `tags` are those of all that their rows count."""
+        """Add some encoded photos. `ids` and `tags` are those of all that their rows count.
+
+        A photo that is held already gets the tags that are given for it, if there are any.
+        """
         typed = Tags.read([None] * len(ids) if tags is None else tags, len(ids))
         merged = typed.respelt(merge_spellings(typed.occurrences(), "merge"))
         spellings = dict(zip(typed.names, as_known(typed.names, self.tags_), strict=True))
-        store = self.store_
+        of_photos = [list(dict.fromkeys(spellings[tag] for tag in own)) for own in merged]
+        store = self.store_.retagged({ids[row]: own for row, own in enumerate(of_photos) if own})
         for rows, vectors in batches:
-            own = [list(dict.fromkeys(spellings[tag] for tag in merged[row])) for row in rows]
+            own = [of_photos[row] for row in rows]
             store = store.with_photos([ids[row] for row in rows], vectors, own)
         return self._holding(store)
 
     def without(self, ids: Iterable[Id]) -> Self:
         return self._holding(self.store_.without(ids))
+
+    def renamed(self, new_ids: Mapping[Id, Id]) -> Self:
+        changed = copy(self)
+        changed.store_ = self.store_.renamed(new_ids)
+        return changed
 
     def hits(self, bags: Bags, excluded: Sequence[Sequence[Id]], k: int) -> list[list[Hit]]:
         """Return the best `k` photos for each query. One without descriptors has none."""
@@ -183,6 +192,8 @@ class KindIndex(Estimator):
         """Return an index of this store. It learns the tags again if they have changed much."""
         changed = copy(self)
         changed.store_ = store
+        if not self.tags_ and not any(part.tags for part in store.parts):
+            return changed
         counts = Counter(tag for own in store.tags for tag in own)
         tags, n_tagged = (
             sorted(tag for tag, _ in counts.most_common(_MOST_TAGS)),

@@ -594,7 +594,7 @@ class TagLocalizer(ImageModel):
         else:
             parts = self._map_batches(lambda bags, _: [self.encoder_.encode(bags)], photos, {})
             scores = as_numpy(self.embedding_.tag_scores(gather(parts)))
-        return np.array(self.tags_)[np.argsort(-scores, axis=1, kind="stable")]
+        return np.take(self.tags_, np.argsort(-scores, axis=1, kind="stable"))
 
     def _locate_one(
         self, image: ImageLike | Bag, tag: str, among: Sequence[str] | None

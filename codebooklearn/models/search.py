@@ -1,55 +1,45 @@
 """A search engine that finds the photos of a collection that show the same thing as a query."""
 
-import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from codebooklearn.bags import Bags, as_bags
-from codebooklearn.codebooks.base import Codebook, usual_size
-from codebooklearn.codebooks.graph import GraphCodebook
-from codebooklearn.core.arrays import Array, Seed, as_generator
-from codebooklearn.core.checks import (
-    MAX_PIXELS,
-    check_choice,
-    check_intact,
-    check_integer,
-    check_one_each,
-)
-from codebooklearn.core.distributed import common_generator
+from codebooklearn.codebooks.base import Codebook
+from codebooklearn.core.arrays import Array, Seed
+from codebooklearn.core.checks import MAX_PIXELS, check_choice, check_integer, check_one_each
+from codebooklearn.core.devices import resolve_device
 from codebooklearn.core.errors import InputError
-from codebooklearn.core.estimator import is_fitted
 from codebooklearn.core.locks import lock_of
 from codebooklearn.core.progress import stage
+from codebooklearn.core.ranking import natural_order
 from codebooklearn.core.registry import register
-from codebooklearn.core.sampling import draw_rows
 from codebooklearn.data.collections import read_collection
 from codebooklearn.data.images import Region
 from codebooklearn.features.dense import DenseSIFT
 from codebooklearn.features.extractor import Extractor, Folder
-from codebooklearn.features.keypoints import KeypointSIFT, SIFTKeypoints
+from codebooklearn.features.keypoints import Keypoints, SIFTKeypoints
 from codebooklearn.features.neural import NetworkFeatures
+from codebooklearn.matching.duplicates import CopyFinder
+from codebooklearn.matching.ids import Id
 from codebooklearn.matching.index import Hits, InvertedIndex, exclusions
-from codebooklearn.matching.objects import MOST_NEGATIVES, object_weights
+from codebooklearn.matching.pairs import PairFinder, Pairs
 from codebooklearn.matching.retrieval import Hit, Retrieval
-from codebooklearn.matching.segment import Id, as_ids
-from codebooklearn.matching.segment_list import check_distinct
-from codebooklearn.matching.vector_store import PART_SIZE
-from codebooklearn.models.base import ImageModel, Photos
-from codebooklearn.models.kinds import Encoded, KindIndex
+from codebooklearn.models.base import Photos
+from codebooklearn.models.collection import PhotoCollection
+from codebooklearn.models.kinds import KindIndex
+from codebooklearn.models.syncing import IndexedFiles
 
 Box = Sequence[float]
 
 _OBJECT_GAIN = 3
-_KIND_FEATURES = DenseSIFT(colour=True, min_side=128, max_side=320)
-_KIND_SAMPLE = 200  # the number of photos from which the encoding of kinds is learnt
 
 
 @dataclass(frozen=True)
@@ -82,7 +72,7 @@ class VerifiedHits(Hits):
 
 
 @register("search")
-class ImageSearch(ImageModel):
+class ImageSearch(PhotoCollection):
     """Finds the photos in a collection that show the same object as a query, or the same kind.
 
     The model assigns keypoint descriptors to visual words and stores them in an inverted file, each
@@ -111,6 +101,10 @@ class ImageSearch(ImageModel):
         The number of inliers, at least 4, from which a hit counts as a match.
     expand : bool, default=True
         Whether to search again with the verified matches added to the query (query expansion).
+    prefer_like_views : bool, default=True
+        Whether to rank higher the photos that are as upright and as near as the query, even where
+        too little matches to verify them. That finds a place again by night. It never decides
+        `is_match`.
     kinds : bool, default=True
         Whether to keep what ``mode="kind"`` needs. With SIFT keypoints, each photo is then also
         described by dense SIFT, and takes 18 KB more.
@@ -141,8 +135,18 @@ class ImageSearch(ImageModel):
         The number of photos that `fit` and `add` were given, including any that were skipped or
         later removed. It is the next default id for a photo that has no path.
     objects_ : dict of str to dict
-        For each name given to `learn_object`, the ids of its "examples", the indices of its visual
+        For each name given to `learn_object`, the ids of its "examples" and of any
+        "negatives", the indices of its visual
         "words", and their learnt "weights".
+    folder_ : str or None
+        The folder that `sync` follows. At first, it is the deepest one that holds all the files
+        that `fit` was given.
+    saved_in_ : str or None
+        If any id is an absolute path, the folder in which the model was last saved. By this, `load`
+        follows photos that have moved along with the model.
+    changes_ : dict of str to int, or None
+        How many photos the latest `sync` "added", "changed", "renamed" and "removed", and whether
+        it "relearnt" the vocabulary.
     skipped_ : dict of int to str
         The reason why the latest `fit` or `add` could not read each skipped photo, by the photo's
         index in that call.
@@ -159,11 +163,6 @@ class ImageSearch(ImageModel):
     ([['cup']], [[True]])
     """
 
-    saved_fields = ("index_", "kind_index_", "n_added_", "objects_")
-    default_features = KeypointSIFT()
-    default_codebook = GraphCodebook(paths=4, samples_per_word=24, n_iterations=3)
-    kind_index_: KindIndex | None
-
     def __init__(
         self,
         *,
@@ -174,6 +173,7 @@ class ImageSearch(ImageModel):
         verify: int = 100,
         min_inliers: int = 10,
         expand: bool = True,
+        prefer_like_views: bool = True,
         kinds: bool = True,
         cache: Folder | None = None,
         skip_unreadable: bool = False,
@@ -187,6 +187,7 @@ class ImageSearch(ImageModel):
         self.verify = verify
         self.min_inliers = min_inliers
         self.expand = expand
+        self.prefer_like_views = prefer_like_views
         self.kinds = kinds
         self.cache = cache
         self.skip_unreadable = skip_unreadable
@@ -202,165 +203,6 @@ class ImageSearch(ImageModel):
         self._new_index(None).check_settings()
         check_integer("verify", self.verify, 0)
         check_integer("min_inliers", self.min_inliers, 4)
-
-    @property
-    def codebook_(self) -> Codebook:
-        """The fitted codebook, which the index holds."""
-        assert self.index_.codebook is not None
-        return self.index_.codebook
-
-    def fit(
-        self, images: Photos, tags: Sequence[Any] | None = None, ids: Iterable[Id] | None = None
-    ) -> Self:
-        """Learn a codebook from the photos, and index them.
-
-        Parameters
-        ----------
-        images : iterable of images, DataFrame, Dataset, DataLoader or Bags
-            The photos, as paths, PIL images, or arrays of shape (height, width[, channels]); as a
-            pandas frame with a column of paths; as a torch data set or loader; or as `Bags` of
-            descriptors.
-        tags : sequence of length n_images, default=None
-            A list of tags for each photo, which can be empty. They improve the search for a kind,
-            and a codebook may learn from them. None takes them from the frame or data set in
-            `images`, if it has any.
-        ids : iterable of str or int, default=None
-            A distinct id for each photo. None means `str(path)` for a file, and a running number
-            for any other photo.
-
-        Returns
-        -------
-        ImageSearch
-            The fitted model itself.
-        """
-        self.check_settings()
-        photos, tags = self._training_photos(images, tags, "tags")
-        names = _names(photos, ids, first=0)
-        check_distinct(names)
-        if tags is not None:
-            check_one_each("lists of tags", tags, len(photos))
-        features, bags = self._training_bags(photos)
-        index = self._new_index(self._fit_codebook(bags, tags, usual_size(int(bags.counts.sum()))))
-        kind_index = self._start_kind_index(features, photos, bags) if self.kinds else None
-        self.kind_index_ = kind_index and kind_index.with_photos(
-            self._kind_vectors(kind_index, photos, bags), names, tags
-        )
-        self._index(index, bags, names)
-        self.features_, self.index_, self.n_added_ = features, index, len(bags)
-        self.objects_: dict[str, dict[str, Any]] = {}
-        return self
-
-    def add(
-        self, images: Photos, ids: Iterable[Id] | None = None, tags: Sequence[Any] | None = None
-    ) -> Self:
-        """Index more photos, without changing the codebook.
-
-        Parameters
-        ----------
-        images : iterable of images, DataFrame, Dataset, DataLoader or Bags
-            The photos, as paths, PIL images, or arrays of shape (height, width[, channels]); as a
-            pandas frame with a column of paths; as a torch data set or loader; or as `Bags` of
-            descriptors.
-        ids : iterable of str or int, default=None
-            An id for each photo, which must not be in the index yet. None means `str(path)` for a
-            file, and a running number for any other photo.
-        tags : sequence of length n_images, default=None
-            A list of tags for each photo, as for `fit`. They may be new ones.
-
-        Returns
-        -------
-        ImageSearch
-            The model itself.
-        """
-        photos, tags = self._new_photos(images, tags, "tags")
-        given_ids = None if ids is None else as_ids(ids)
-        with lock_of(self):  # a used id is refused before any photo is described
-            self.index_.segment_list_.check_new(_names(photos, given_ids, self.n_added_))
-        bags = self._new_bags(photos)
-        vectors = (
-            list(self._kind_vectors(self.kind_index_, photos, bags)) if self.kind_index_ else []
-        )
-        with lock_of(self):
-            names, kind_index = _names(photos, given_ids, self.n_added_), self.kind_index_
-            kind_index = kind_index and kind_index.with_photos(vectors, names, tags)
-            self._index(self.index_, bags, names)
-            self.kind_index_ = kind_index
-            self.n_added_ += len(bags)
-        return self
-
-    def remove(self, ids: Iterable[Id]) -> Self:
-        """Remove photos from the index, and from the examples of learnt objects.
-
-        Their descriptors are deleted from `cache`, if their files still exist. The next `save`
-        erases them from the model's files, and deletes the report of a run that it saves into.
-
-        Parameters
-        ----------
-        ids : iterable of str or int
-            The ids of the photos to remove.
-
-        Returns
-        -------
-        ImageSearch
-            The model itself.
-        """
-        self._check_fitted()
-        with lock_of(self):
-            self.index_.remove(names := as_ids(ids))
-            self.kind_index_ = self.kind_index_ and self.kind_index_.without(names)
-            gone = set(names)
-            self.objects_ = {
-                name: known | {"examples": [each for each in known["examples"] if each not in gone]}
-                for name, known in self.objects_.items()
-            }
-            self._has_removed_photos = True
-        if self.cache and self.features_ is not None:
-            self.features_._forget([name for name in names if isinstance(name, str)], self.cache)
-        return self
-
-    def learn_object(
-        self, name: str, ids: Iterable[Id], negatives: Iterable[Id] | None = None
-    ) -> Self:
-        """Learn which visual words distinguish an object that some indexed photos show.
-
-        Afterwards, `search(..., object=name)` gives those words more weight. Nothing is indexed
-        again.
-
-        Parameters
-        ----------
-        name : str
-            The name of the object. An earlier object of the same name is replaced.
-        ids : iterable of str or int
-            The ids of at least two indexed photos that show the object.
-        negatives : iterable of str or int, default=None
-            The ids of indexed photos that do not show it. None draws up to 500 of the other photos
-            at random.
-
-        Returns
-        -------
-        ImageSearch
-            The model itself.
-        """
-        self._check_fitted()
-        segment_list, examples = self.index_.segment_list_, as_ids(ids)
-        rng = common_generator(as_generator(self.random_state))
-        if negatives is None:
-            positives = segment_list.locate(examples)
-            others = np.setdiff1d(segment_list.rows, positives)
-            rows = np.concatenate([positives, others[draw_rows(len(others), MOST_NEGATIVES, rng)]])
-        else:
-            rows = segment_list.locate([*examples, *as_ids(negatives)])
-        counts = segment_list.photos_at(rows).word_counts()
-        weights = object_weights(counts, len(examples), rng, self.device)
-        known = {
-            "examples": examples,
-            "words": np.flatnonzero(weights),
-            "weights": weights[weights > 0],
-        }
-        with lock_of(self):
-            self.index_.segment_list_.locate(examples)  # another thread may have removed one
-            self.objects_ = self.objects_ | {str(name): known}
-        return self
 
     def search(
         self,
@@ -406,6 +248,7 @@ class ImageSearch(ImageModel):
         """
         self._check_query_settings()
         check_integer("k", k)
+        self._start_if_words_are_given()
         photos = self._queries(images, boxes)
         excluded, hits, features = exclusions(exclude, len(photos)), VerifiedHits(), None
         if check_choice("mode", mode, ["object", "kind"]) == "object":
@@ -427,20 +270,96 @@ class ImageSearch(ImageModel):
                 advance(1)
         return hits
 
-    def _check_loaded(self) -> None:
-        n_words = len(self.index_.segment_list_.frequencies)
-        for known in self.objects_.values():
-            check_intact(
-                ((known["words"] >= 0) & (known["words"] < n_words)).all(), "known objects"
-            )
+    def duplicates(self) -> list[list[Id]]:
+        """Group the indexed photos that are copies of one picture.
 
-    def _state_to_store(self) -> dict[str, Any]:
+        A copy may be resized, recompressed, cropped, rotated, mirrored, recoloured or captioned.
+        Another shot of the same thing is no copy. With SIFT keypoints, only the index is read. With
+        other features, the photos' files are described afresh by `KeypointSIFT`.
+
+        Returns
+        -------
+        list of list of str or int
+            The ids of each set of two or more copies. The best copy comes first: the one whose
+            picture covers the most pixels. Among about equal ones it is the largest file, and
+            among about equal files the oldest.
+
+        Examples
+        --------
+        >>> import codebooklearn as cl
+        >>> from codebooklearn.data.demo import compose_scenes
+        >>> cat, cup = (scene.pixels for scene in compose_scenes(2))
+        >>> photos = {"part": cat[20:, 50:], "cup": cup, "cat": cat}
+        >>> cl.ImageSearch(kinds=False).fit(photos.values(), ids=photos).duplicates()
+        [['cat', 'part']]
+        """
+        index, features = self._snapshot(), self.features_
+        if not index.n_photos:
+            return []
+        has_frames_and_codes = index.frame_columns_ in (4, None) and index.hamming_.normals.numel()
+        if isinstance(features, SIFTKeypoints) and has_frames_and_codes:
+            return CopyFinder(index, features._in_a_mirror, self._device_for_all(index)).find()
+        paths = IndexedFiles.of(index.segment_list_).ids
+        if len(paths) < index.n_photos:
+            raise InputError(
+                "finding copies takes SIFT keypoints with codes, or photos that are files: fit "
+                "with features=keypoints"
+            )
+        by_sift = ImageSearch(
+            kinds=False, cache=self.cache, skip_unreadable=self.skip_unreadable, device=self.device
+        )
+        return by_sift.fit(paths).duplicates()
+
+    def pairs(self, k: int = 20, sequential: int = 0) -> Pairs:
+        """Choose the pairs of indexed photos that are worth matching for a 3D reconstruction.
+
+        Each photo is paired with the `k` that overlap it most, after geometric verification. A few
+        more pairs may be added, to join clusters of photos that would otherwise fall apart.
+
+        Parameters
+        ----------
+        k : int, default=20
+            The number of partners that each photo chooses. It may also be chosen by others.
+        sequential : int, default=0
+            For a video, the number of following frames that each frame is paired with. Its other
+            partners, at most `k`, are then only verified loop closures. Files are in order of name,
+            with numbers compared by value, and other photos in the order in which they were added.
+
+        Returns
+        -------
+        Pairs
+            A list of (id, id, score) with each pair once. Its `unconnected` lists the photos that
+            overlap no other, and its `components` the sets of photos that hang together.
+
+        Examples
+        --------
+        >>> import codebooklearn as cl
+        >>> from codebooklearn.data.demo import compose_scenes
+        >>> scene = compose_scenes(1)[0].pixels
+        >>> views = {"left": scene[:, :200], "right": scene[:, 60:], "blank": 0 * scene}
+        >>> pairs = cl.ImageSearch(kinds=False).fit(views.values(), ids=views).pairs(k=1)
+        >>> [pair[:2] for pair in pairs], pairs.unconnected
+        ([('left', 'right')], ['blank'])
+        """
+        self._check_query_settings()
+        check_integer("sequential", sequential, 0)
+        check_integer("k", k, 0 if sequential else 1)
+        if not (index := self._snapshot()).n_photos:
+            return Pairs([], [])
+        rows, paths = index.segment_list_.rows, IndexedFiles.of(index.segment_list_).ids
+        if len(paths) == len(rows):
+            rows = rows[sorted(range(len(rows)), key=lambda place: natural_order(paths[place]))]
+        finder = PairFinder(index, rows, self.min_inliers, self._device_for_all(index))
+        return finder.find(k, min(sequential, len(rows)))
+
+    def _snapshot(self) -> InvertedIndex:
+        """Return the index as it is now, which other threads' changes do not reach."""
+        self._check_fitted()
         with lock_of(self):
-            state = super()._state_to_store()
-            if is_fitted(self):
-                self.index_._state_to_store()
-                state["index_"] = copy(self.index_)  # which other threads' changes do not reach
-        return state
+            return copy(self.index_)
+
+    def _device_for_all(self, index: InvertedIndex) -> torch.device:
+        return resolve_device(self.device, index.segment_list_.n_entries)
 
     def _queries(self, images: Photos, boxes: Sequence[Box | None] | None) -> list[Any] | Bags:
         """Read the query photos, each confined to its box."""
@@ -455,51 +374,12 @@ class ImageSearch(ImageModel):
             return Bags([bag if box is None else bag.where(bag.inside(box)) for bag, box in pairs])
         return [photo if box is None else Region.of(photo, box) for photo, box in pairs]
 
-    def _start_kind_index(
-        self, features: Extractor | None, photos: list[Any] | Bags, bags: Bags
-    ) -> KindIndex:
-        """Learn how to encode photos. Keypoints say little of a kind, so dense SIFT stands in."""
-        readable = np.setdiff1d(np.arange(len(bags)), list(bags.problems))
-        rows = readable[
-            draw_rows(
-                len(readable), _KIND_SAMPLE, common_generator(as_generator(self.random_state))
-            )
-        ]
-        sample, own = bags[np.union1d(rows, bags.counts.argmax())], None
-        if isinstance(features, SIFTKeypoints) and not isinstance(photos, Bags):
-            own = self._stage("features", None, _KIND_FEATURES)
-            sample = own.transform([photos[row] for row in rows])
-        index = KindIndex(device=self.device, random_state=self.random_state)
-        return index.start(sample[sample.counts > 0] if sample.counts.any() else sample, own)
-
-    def _kind_vectors(
-        self, index: KindIndex, photos: list[Any] | Bags, bags: Bags
-    ) -> Iterator[Encoded]:
-        """Encode the readable photos, a few at a time."""
-        if index.features_ is not None and isinstance(photos, Bags):
-            return  # these are keypoints, and the pixels are gone
-        source, skipped = bags if index.features_ is None else photos, bags.problems
-
-        def encoded(batch: Bags, first: int) -> Iterator[Encoded]:
-            for start in range(0, len(batch), PART_SIZE):
-                kept = [
-                    row
-                    for row in range(len(batch))[start:][:PART_SIZE]
-                    if first + row not in skipped
-                ]
-                yield [first + row for row in kept], index.encode(batch[kept])
-
-        with stage("kinds", len(bags)) as advance:
-            for rows, vectors in self._map_batches(encoded, source, {}, index.features_):
-                yield rows, vectors
-                advance(len(rows))
-
     def _kind_index_for(self, photos: list[Any] | Bags, object_name: str | None) -> KindIndex:
         with lock_of(self):
             index, n_photos = self.kind_index_, self.index_.n_photos
         if index is None:
             raise InputError(
-                'mode="kind" needs an index that was built with kinds=True: train it again'
+                'mode="kind" needs an index fitted on photos with kinds=True: train it again'
             )
         if object_name is not None:
             raise InputError('a known object is one thing, so it cannot go with mode="kind"')
@@ -516,7 +396,7 @@ class ImageSearch(ImageModel):
 
     def _retrieval(self, k: int, object_name: str | None, use_examples: bool) -> Retrieval:
         with lock_of(self):
-            index = copy(self.index_)  # which other threads' changes do not reach
+            index = self._snapshot()
             weights, examples = self._known(object_name)
         index.n_assignments = self.n_assignments
         features = self.features_
@@ -529,7 +409,9 @@ class ImageSearch(ImageModel):
             weights,
             index.segment_list_.locate(examples) if examples and use_examples else np.arange(0),
             features._mirrored if isinstance(features, SIFTKeypoints) else None,
-            isinstance(features, SIFTKeypoints | DenseSIFT | NetworkFeatures),
+            isinstance(features, Keypoints | DenseSIFT | NetworkFeatures),
+            isinstance(features, Keypoints),
+            self.prefer_like_views,
         )
 
     def _known(self, name: str | None) -> tuple[Array, list[Id]]:
@@ -546,29 +428,3 @@ class ImageSearch(ImageModel):
         if len(known["words"]):
             boost[known["words"]] += _OBJECT_GAIN * known["weights"] / known["weights"].mean()
         return segment_list.idf * torch.from_numpy(boost).sqrt(), known["examples"]
-
-    def _new_index(self, codebook: Codebook | None) -> InvertedIndex:
-        return InvertedIndex(
-            codebook,
-            score="cosine",
-            n_bits=self.n_bits,
-            n_assignments=self.n_assignments,
-            device=self.device,
-            random_state=self.random_state,
-        )
-
-    def _index(self, index: InvertedIndex, bags: Bags, names: list[Id]) -> None:
-        readable = np.setdiff1d(np.arange(len(bags)), list(bags.problems))
-        index.add(bags[readable], [names[photo] for photo in readable])
-        self.skipped_ = bags.problems
-
-
-def _names(photos: list[Any] | Bags, ids: Iterable[Id] | None, first: int) -> list[Id]:
-    if ids is None:
-        given = [None] * len(photos) if isinstance(photos, Bags) else photos
-        ids = [
-            str(image) if isinstance(image, str | os.PathLike) else first + row
-            for row, image in enumerate(given)
-        ]
-    check_one_each("ids", names := as_ids(ids), len(photos))
-    return names

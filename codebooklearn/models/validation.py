@@ -139,6 +139,6 @@ def needs_only_gram(weighting: Any, *rules: Any) -> bool:
 
 def _sample_of(numbers: Integers, n_rows: int, rng: np.random.Generator) -> Integers:
     """Draw rows in proportion to the classes, but enough of a small class to judge it by."""
-    n_classes = numbers.max() + 1
+    n_classes = int(numbers.max()) + 1
     least = int(np.clip(n_rows // (2 * n_classes), LEAST_GROUPS, _LEAST_OF_A_CLASS))
     return landmarks(numbers, max(n_rows, LEAST_GROUPS * n_classes), rng, least)

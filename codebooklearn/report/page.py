@@ -28,7 +28,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Picture:
-    """`style` is "good" or "bad" for a coloured frame, "double" for twice the width, or ""."""
+    """`style` may hold "good" or "bad" for a coloured frame, and "double" for twice the width."""
 
     source: str
     caption: str = ""

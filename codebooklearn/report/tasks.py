@@ -1,45 +1,14 @@
-"""The sections of a report on a search, and those that every report has."""
+"""The sections that the reports of several tasks share."""
 
 import json
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from codebooklearn.codebooks.base import Codebook
-from codebooklearn.models.search import ImageSearch
-from codebooklearn.report import drawing, plots
-from codebooklearn.report.drawing import Canvas
-from codebooklearn.report.page import Picture, Section, Table, spread_over
+from codebooklearn.report import plots
+from codebooklearn.report.page import Picture, Section, Table
 
 MOST_ROWS = 40
-
-
-def search(model: ImageSearch, n_queries: int = 4) -> list[Section]:
-    ids = model.index_.ids
-    queries = [str(ids[place]) for place in spread_over(len(ids), n_queries)]
-    hits = model.search(queries, k=4, exclude=[[query] for query in queries])
-    strips = []
-    for row, query in enumerate(queries):
-        fields = (hits.scores[row], hits.matches[row], hits.is_match[row])
-        found = list(zip(map(str, hits.ids[row]), *fields, strict=True))
-        strip = [
-            Picture.of_photo(
-                Canvas(hit).photo,
-                f"{Path(hit).name}: {score:.2f}, {len(points)} inliers",
-                "good" * is_match,
-            )
-            for hit, score, points, is_match in found
-        ]
-        pair = drawing.matches(query, found[0][0], found[0][2]) if found else Canvas(query).photo
-        strips.append(
-            [Picture.of_photo(pair, f"{Path(query).name} and its best hit", "double"), *strip]
-        )
-    headlines = [("photos indexed", f"{len(ids):,}"), ("words", f"{model.codebook_.n_words_:,}")]
-    text = (
-        "Some of the photos as queries, each left out of its own answer. A green frame is a "
-        "verified match."
-    )
-    return [Section("Search", text, headlines, strips=strips), *supervision(model.codebook_)]
 
 
 def closing(metrics: Mapping[str, Any], settings: Mapping[str, Any]) -> list[Section]:

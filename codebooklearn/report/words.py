@@ -37,7 +37,7 @@ def word_gallery(
 
     counts = np.bincount(words, minlength=len(weights))
     ranked = np.lexsort((counts, -weights))
-    ranked = ranked[counts[ranked] >= min(_PATCHES, counts.max())]
+    ranked = ranked[counts[ranked] >= min(_PATCHES, int(counts.max()))]
     highest, lowest = ranked[:_WORDS_LOCATED], ranked[::-1][len(ranked) // 20 :][:_WORDS_LOCATED]
     rng = np.random.default_rng(0)
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from filelock import FileLock
@@ -29,8 +29,6 @@ from codebooklearn.core.outputs import MARK, delete_report, has_mark
 from codebooklearn.storage import manifest as manifests
 from codebooklearn.storage.manifest import MANIFEST, Manifest, read_manifest
 from codebooklearn.storage.serialising import Reader, Writer, tensor_file
-
-Part = TypeVar("Part")
 
 _saves_since_exchange: dict[tuple[Path, str, int], int] = {}
 
@@ -80,6 +78,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     folder = _model_folder(path)
     with lock_of(model):
         visit = model._visits.get(folder.resolve())
+        model._before_saving_in(folder)
         revision = _save(model, folder, visit)
         has_loaded = visit is not None and visit.has_loaded
         model._visits = {**model._visits, folder.resolve(): _Visit(revision, has_loaded)}
@@ -218,7 +217,27 @@ def load(
             raise
         if isinstance(model, Estimator):
             model._visits = {folder.resolve(): _Visit(manifest["revision"], has_loaded=True)}
+            model._after_loading_from(folder)
         return model
+
+
+def outline(path: str | os.PathLike[str]) -> tuple[Any, int, int]:
+    """Return a model to look at, without any torch module that it needs; its format; its bytes."""
+    folder = _model_folder(path)
+    manifest = read_manifest(folder)
+    with _naming_damage(folder):
+        model = _Browser(folder, "cpu", None).decode(manifests.checked_model(folder, manifest, 0))
+    if isinstance(model, Estimator):
+        model._after_loading_from(folder)
+    n_bytes = sum(
+        file.stat().st_size for file in [folder / MANIFEST, *folder.glob("*.safetensors")]
+    )
+    return model, manifest["version"], n_bytes
+
+
+class _Browser(Reader):
+    def _module(self, name: str, digest: str) -> Any:
+        return name
 
 
 def check_files(path: str | os.PathLike[str]) -> bool:
@@ -277,7 +296,7 @@ def editing(
         on_rank_zero(lambda: save(model, folder))
 
 
-def mapped_from_disk(part: Part) -> Part:
+def mapped_from_disk[Part](part: Part) -> Part:
     """Copy a part of a model so that its tensors are mapped from a deleted temporary file."""
     writer = Writer()
     encoded = writer.encode(part)

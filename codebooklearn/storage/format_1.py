@@ -3,6 +3,7 @@
 The values here are history: they say what format 1 meant, so they must not follow new defaults.
 """
 
+import uuid
 from typing import Any
 
 from codebooklearn.core.registry import registration_for
@@ -47,10 +48,12 @@ _NEW_PARAMETERS: dict[str, dict[str, Any]] = {
     "EqualWeights": _BY_INTERSECTION,
     "IdfWeights": _BY_INTERSECTION,
     "ImageClassifier": {"encoder": None, "letter_case": "auto", "known_share": 0.9},
-    "ImageSearch": {"kinds": False},
+    "ImageSearch": {"kinds": False, "prefer_like_views": False},
     "IntersectionKNN": _BY_INTERSECTION | _LANDMARKS,
     "IntersectionRidge": _BY_INTERSECTION,
     "ModuleFeatures": {"batch_size": 1},  # a module was promised one image at a time
+    "Signer": {"keeps_bits": False},
+    "Space": {"is_binary": False},
     "TagEmbedding": _BY_INTERSECTION,
     "TagLocalizer": {"encoder": None, "propagator": None, "letter_case": "auto", "threshold": 0.3},
     "WeaklySupervisedCodebook": {"n_steps": None},
@@ -78,6 +81,8 @@ def to_format_2(value: Any) -> Any:
 def _object(name: str, state: dict[str, Any]) -> dict[str, Any]:
     registration = registration_for(_KEYS[name])
     assert registration is not None
+    if name == "Segment":
+        state = _with_ids_apart(state)
     known = parameters_of(registration.target)
     parameters = {key: state.pop(key) for key in known if key in state}
     migrated = {"class": _KEYS[name], "parameters": _NEW_PARAMETERS.get(name, {}) | parameters}
@@ -90,6 +95,14 @@ def _object(name: str, state: dict[str, Any]) -> dict[str, Any]:
     return migrated | {"attributes": {key: state[key] for key in state if not key.endswith("_")}}
 
 
+def _with_ids_apart(segment: dict[str, Any]) -> dict[str, Any]:
+    """Move a segment's ids into an object of their own. The next save writes both to new files."""
+    files = [uuid.uuid5(uuid.NAMESPACE_OID, segment["file"] + part).hex for part in ("", "ids")]
+    ids = {"texts": segment.pop("ids"), "order": segment.pop("id_order"), "stamps": None}
+    id_list = {"class": "id_list", "parameters": ids | {"file": files[1]}}
+    return segment | {"file": files[0], "ids": id_list}
+
+
 def _new_fields(name: str, fields: dict[str, Any]) -> dict[str, Any]:
     """Return the fields that format 2 adds. Any that move into those are taken out of `fields`."""
     if name == "BagOfWords":
@@ -99,7 +112,7 @@ def _new_fields(name: str, fields: dict[str, Any]) -> dict[str, Any]:
     if name == "ImageClassifier":
         return {"calibration_": None, "class_sizes_": None, "familiarity_": None}
     if name == "ImageSearch":
-        return {"kind_index_": None}
+        return {"kind_index_": None, "folder_": None, "saved_in_": None, "changes_": None}
     if name == "WeaklySupervisedCodebook":
         return {"validation_": None}
     if name == "TagLocalizer":  # its encoder was made afresh at each call

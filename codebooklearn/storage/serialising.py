@@ -175,11 +175,7 @@ class Reader:
             case {"frozen": estimator}:
                 return FrozenEstimator(self.decode(estimator))
             case {"module": name, "digest": digest}:
-                if self.module is None or weights_digest(self.module) != digest:
-                    raise ModelFileError(
-                        f"this model's features come from a {name}: pass the same one as module="
-                    )
-                return self.module
+                return self._module(name, digest)
             case {"function": key}:
                 return self._registered(key, is_class=False)
             case {"class": key, "parameters": parameters, **state}:
@@ -187,6 +183,13 @@ class Reader:
             case dict():
                 raise DamagedModelError(f"it holds an object with the keys {sorted(value)}")
         return value
+
+    def _module(self, name: str, digest: str) -> Any:
+        if self.module is None or weights_digest(self.module) != digest:
+            raise ModelFileError(
+                f"this model's features come from a {name}: pass the same one as module="
+            )
+        return self.module
 
     def _registered(self, key: str, is_class: bool) -> Any:
         if (found := registration_for(key)) is None:

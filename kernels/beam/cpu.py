@@ -9,6 +9,7 @@ from torch import Tensor
 from codebooklearn.core.sparse import SparseRows
 from codebooklearn.core.threads import split_over_threads
 from codebooklearn.kernels.nearest import Vectors
+from codebooklearn.kernels.nearest.bits import are_bits, packed, step_by_bits
 from codebooklearn.kernels.nearest.bounds import blank_point, padded, squared_distance
 from codebooklearn.kernels.nearest.cpu import offer
 from codebooklearn.kernels.simd import arrays_of, compiled, prefetch
@@ -19,20 +20,19 @@ _AHEAD = 8  # words between asking memory for one and measuring it
 def beam(
     points: Tensor, parents: Tensor, links: SparseRows, words: Vectors, k: int
 ) -> tuple[Tensor, Tensor]:
-    if "padded" not in words.prepared:
-        words.prepared["padded"] = padded(words.vectors)
-    order = parents[:, 0].argsort(stable=True).numpy()
+    if are_bits(points, words):
+        step, rows, vectors = step_by_bits, packed(points), words.prepared["bits"]
+    else:
+        if "padded" not in words.prepared:
+            words.prepared["padded"] = padded(words.vectors)
+        step, rows, vectors = _step, points.numpy(), words.prepared["padded"]
+    order = parents[:, 0].numpy().argsort()
     ids, distances = np.empty((len(points), k), np.int32), np.empty((len(points), k), np.float32)
-    inputs = (
-        points.numpy(),
-        parents.contiguous().numpy(),
-        *arrays_of(links)[:2],
-        words.prepared["padded"],
-    )
+    inputs = (rows, parents.contiguous().numpy(), *arrays_of(links)[:2], vectors)
     split_over_threads(
-        lambda start, stop: _step(*inputs, order[start:stop], ids, distances),
+        lambda start, stop: step(*inputs, order[start:stop], ids, distances),
         len(points),
-        parents.numel() * links.mean_length * points.shape[1] / 4,
+        parents.numel() * links.mean_length * rows.shape[1] * rows.itemsize / 4,
     )
     return torch.from_numpy(ids), torch.from_numpy(distances)
 

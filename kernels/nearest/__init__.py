@@ -14,6 +14,9 @@ from codebooklearn.kernels.dispatch import primitive
 MAX_BYTE_DIMS = 256
 """Up to this many dimensions, squared distances between bytes are exact in float32."""
 
+SET_BIT = 128
+"""A binary descriptor has a byte of 0 or this for each bit. It keeps float32 distances exact."""
+
 
 @register("vectors")
 @dataclass(frozen=True, eq=False)

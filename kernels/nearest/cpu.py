@@ -8,6 +8,7 @@ from torch import Tensor
 
 from codebooklearn.core.threads import split_over_threads
 from codebooklearn.kernels.nearest import Vectors
+from codebooklearn.kernels.nearest.bits import are_bits, every_word
 from codebooklearn.kernels.nearest.bounds import (
     TILE,
     blank_point,
@@ -23,6 +24,10 @@ _BATCH = 8 * TILE  # points sketched at once
 
 
 def nearest(points: Tensor, words: Vectors, k: int) -> tuple[Tensor, Tensor]:
+    if are_bits(points, words):
+        from codebooklearn.kernels.beam.cpu import beam  # which imports this module
+
+        return beam(points, *every_word(len(points), len(words)), words, k)
     layout, rows = layout_of(words), points.contiguous().numpy()
     ids, distances = np.empty((len(rows), k), np.int32), np.empty((len(rows), k), np.float32)
     split_over_threads(

@@ -29,12 +29,14 @@ def score_postings(
 ) -> Tensor:
     """Scores of shape (queries, photos).
 
-    A query's columns are rows of `lists`, whose own columns are photos. Each entry of a query adds,
+    A query's columns are rows of `lists`, whose own columns are photos, or -1. Each entry adds,
     for its best posting of each photo, weight · f(its value, the posting's) · agreement[h]. Here f
     is the product or the minimum, and h the Hamming distance of their codes, which may be empty.
     """
     query_index, starts = queries.rows, lists.offsets[queries.columns]
-    lengths = (lists.offsets[queries.columns + 1] - starts) * (weights != 0)
+    lengths = (
+        (lists.offsets[queries.columns + 1] - starts) * (weights != 0) * (queries.columns >= 0)
+    )
 
     def of(part: slice) -> SparseRows:
         entries, postings = expand_runs(starts[part], lengths[part])

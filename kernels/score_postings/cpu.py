@@ -27,7 +27,9 @@ def score_postings(
     multiply: bool,
 ) -> Tensor:
     scores = np.zeros((len(queries), lists.n_columns), np.float32)
-    offsets, *entries = arrays_of(queries)
+    offsets, *entries = (
+        part.numpy() for part in (queries.offsets, queries.columns, queries.values)
+    )
     inputs = (
         *entries,
         query_codes.numpy(),
@@ -52,17 +54,20 @@ def _score(
     offsets: Any, photos: Any, values: Any, codes: Any, agreement: Any, multiply: bool, scores: Any,
 ) -> bool:  # fmt: skip
     """Add to `scores`, and say whether every index was in range."""
-    n_parts = codes.shape[1]
+    n_parts, last_entry = codes.shape[1], len(query_lists) - 1
     agreeing, shares = np.empty(_RUN, np.uint64), np.empty(_RUN, np.float32)
     for query in range(len(scores)):
         row = scores[query]
         for entry in range(query_offsets[query], query_offsets[query + 1]):
-            upcoming = offsets[query_lists[min(entry + 2, len(query_lists) - 1)]]
+            # Where a list starts must arrive before the list itself can be asked for.
+            prefetch(offsets, max(query_lists[min(entry + 12, last_entry)], 0))
+            upcoming = offsets[max(query_lists[min(entry + 4, last_entry)], 0)]
             prefetch(photos, upcoming)
             prefetch(values, upcoming)
-            prefetch(codes, upcoming * n_parts)
+            for line in range(0, 48, 16):
+                prefetch(codes, upcoming * n_parts + line)
             own, weight, which = query_values[entry], weights[entry], query_lists[entry]
-            if not weight:
+            if not weight or which < 0:
                 continue
             last, best, end = -1, np.float32(0), offsets[which + 1]
             if not 0 <= offsets[which] <= end <= len(photos):

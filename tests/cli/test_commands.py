@@ -71,7 +71,7 @@ def test_an_interrupted_run_resumes(run, folder, monkeypatch):
 def test_search_add_and_remove(run, folder, photos):
     run("train", "task=search", f"data={folder / 'cat'}", "features.max_keypoints=300")
     assert "holds 16" in run("add", "model=run", f"data={folder / 'cup'}").out
-    assert "already" in run("add", "model=run", f"data={photos[1]}", status=2).err
+    assert "added 0" in run("add", "model=run", f"data={photos[1]}").out
     (answer,) = json.loads(
         run(
             "search", "model=run", f"data={photos[1]}", "k=2", "box=[0,0,200,150]", "format=json"
@@ -138,9 +138,6 @@ def test_the_demo_says_what_it_is_and_learns(run):
 
 
 def test_a_sweep_gives_a_run_for_each_value(run, folder):
-    if sys.version_info >= (3, 14):
-        assert "3.14" in run("train", "-m", "levels=0,1", status=2).err
-        return
     run(
         "train",
         "--multirun",

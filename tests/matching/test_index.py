@@ -103,7 +103,8 @@ def test_hamming_codes_tell_apart_what_one_word_cannot(rng, device):
 
 def test_an_add_rewrites_no_segment(rng, tmp_path):
     cl.save(cl.InvertedIndex().add(rng.poisson(1, (3000, 50))), tmp_path)
-    largest = max(tmp_path.iterdir(), key=lambda file: file.stat().st_size)
+    old_files = {*tmp_path.glob("*.safetensors")}
+    largest = max(old_files, key=lambda file: file.stat().st_size)
     before = largest.stat()
     with cl.editing(tmp_path) as index:
         index.add(np.ones((1, 50)))
@@ -112,7 +113,7 @@ def test_an_add_rewrites_no_segment(rng, tmp_path):
         before.st_mtime_ns,
     )
     assert (
-        sum(file.stat().st_size for file in tmp_path.iterdir() if file != largest)
+        sum(file.stat().st_size for file in tmp_path.iterdir() if file not in old_files)
         < before.st_size / 50
     )
 

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from codebooklearn.core.sparse import (
+    SparseRows,
     expand_runs,
     max_of_runs,
     offsets_of,
@@ -22,46 +23,47 @@ from codebooklearn.core.sparse import (
     sum_runs,
     where_true,
 )
-from codebooklearn.kernels.tentative_matches import tentative_matches
-from codebooklearn.matching.postings import Postings
+from codebooklearn.kernels.dispatch import primitive
 
-_MOST_MATCHES, _MOST_PROPOSALS, _MOST_PAIRS = 400, 24, 66
-_MOST_ZOOM = 8
-# Two Hamming codes match if they differ in at most this share of their bits.
-_DIFFERING_BITS = 0.32
-# In an index that has outgrown its vocabulary, many unrelated descriptors share a word, and some of
-# them line up by chance. So that share falls with each doubling of the crowding, a keypoint keeps
-# only its best match, and the tolerances are closer.
-_STRICTER_PER_DOUBLING = 0.01
-# Angles beyond two full turns can only be degrees.
-_MOST_RADIANS = 4 * math.pi
+MOST_MATCHES, MOST_PROPOSALS, MOST_PAIRS = 400, 24, 66
+MOST_ZOOM, STEADYING = 8, 1e-6
+MOST_RADIANS = 4 * math.pi  # angles beyond two full turns can only be degrees
+# How much a keypoint turns, in radians, and grows, in log size, between two like views of a place.
+USUAL_TURN, USUAL_ZOOM = 0.25, 0.3
+# Entries' values are normalised, so this makes a match weigh 1 between photos of the usual size.
+USUAL_KEYPOINTS, MOST_WEIGHT = 2000, 2.0
+
+Tentative = tuple[Tensor, Tensor, Tensor, Tensor]
+"""What `tentative_matches` gives."""
 
 
-class _Tolerances(NamedTuple):
+class Tolerances(NamedTuple):
     """How far a match may be from agreeing with a transform.
 
     `rough` and `fine` limit the distance from a mapped keypoint to its match, for the proposal and
     for the affine map. They are shares of the query's extent, the diagonal of the box around its
-    keypoints. `turn` limits how far a match's ratio, divided by the proposal's, is from 1. It is
-    None if frames are not used.
+    keypoints. `turn` limits how far a match's ratio, divided by the proposal's, is from 1. If it is
+    0, sizes and angles are not read. With `only_best`, a keypoint keeps only its nearest matches.
     """
 
     rough: float
     fine: float
-    turn: float | None
-
-
-_USUAL, _CROWDED = _Tolerances(0.08, 0.02, 0.6), _Tolerances(0.08, 0.01, 0.35)
-_FOR_POSITIONS = _Tolerances(0.03, 0.01, None)  # bare positions often agree by chance
+    turn: float
+    only_best: bool
 
 
 @dataclass(frozen=True, eq=False)
 class Verified:
-    """Each candidate's inliers, and the map `[x, y, 1] @ affine` from its pixels to the query's."""
+    """Each candidate's inliers, and the map `[x, y, 1] @ affine` from its pixels to the query's.
+
+    Its alignment is the weight of its matches, inliers or not, whose keypoints have about the same
+    angle, and the same size beside their photos (weak geometric consistency, Jégou et al. 2008).
+    """
 
     offsets: Tensor
     points: Tensor  # for each inlier: x and y in the query, then in the candidate
     affines: Tensor
+    alignments: Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +74,7 @@ class _Matches:
     candidate_index: Tensor
     ours: Tensor
     theirs: Tensor
+    weights: Tensor
 
     @property
     def targets(self) -> Tensor:
@@ -82,23 +85,41 @@ class _Matches:
         return torch.complex(self.theirs[:, 0], self.theirs[:, 1])
 
 
-def verify(
-    queries: Postings, photos: Postings, candidates: Tensor, by_frames: bool, crowding: float
+@primitive
+def affine_inliers(
+    candidates: Tensor,
+    queries: SparseRows,
+    query_frames: Tensor,
+    photos: SparseRows,
+    photo_frames: Tensor,
+    matches: Tentative,
+    agreement: Tensor,
+    tolerances: Tolerances,
 ) -> Verified:
     """Check each candidate, which is a row of (row of `queries`, row of `photos`).
 
-    With `by_frames`, both need frames of (x, y, size, angle). Otherwise only positions are read.
-    `crowding` is the factor by which the collection has outgrown its vocabulary.
+    There is a frame for each entry, and `agreement` is a weight for each Hamming distance.
     """
-    doublings = math.log2(crowding) if crowding >= 2 else 0
-    matches = _matches(queries, photos, candidates, doublings)
-    offsets, candidate_index = matches.offsets, matches.candidate_index
-    ours, theirs = matches.ours[:, :2], matches.theirs[:, :2]
-    low, high = bounding_boxes(queries)
-    extents = (high - low).norm(dim=1).clamp(min=1e-6)[candidates[:, 0]][candidate_index]
+    rough, fine, turn, only_best = tolerances
+    offsets, candidate_index, our_entries, their_entries, distances = _best_first(
+        _mutually_best(*matches) if only_best else matches, len(candidates)
+    )
+    weights = USUAL_KEYPOINTS * queries.values[our_entries] * photos.values[their_entries]
+    chosen = _Matches(
+        offsets,
+        candidate_index,
+        query_frames[our_entries],
+        photo_frames[their_entries],
+        weights.clamp(max=MOST_WEIGHT) * agreement[distances],
+    )
+    ours, theirs = chosen.ours[:, :2], chosen.theirs[:, :2]
+    extents = _extents(queries, query_frames)[candidates[:, 0]][candidate_index]
+    alignments = extents.new_zeros(len(candidates))
+    if turn:
+        usual_zooms = extents / _extents(photos, photo_frames)[candidates[:, 1]][candidate_index]
+        alignments = _alignments(chosen, usual_zooms)
 
-    rough, fine, turn = (_CROWDED if doublings else _USUAL) if by_frames else _FOR_POSITIONS
-    is_alike, is_inlier = _best_similarity(matches, rough * extents, turn)
+    is_alike, is_inlier = _best_similarity(chosen, rough * extents, turn)
     sources = torch.column_stack([theirs, torch.ones_like(candidate_index)]).double()
     for reach in (2 * fine, fine, fine):
         affines = _fit_affines(sources * is_inlier[:, None], ours.double(), offsets)
@@ -114,18 +135,25 @@ def verify(
         offsets_of_sorted(candidate_index[inliers], len(candidates)),
         torch.column_stack([ours[inliers], theirs[inliers]]),
         affines.float(),
+        alignments,
     )
 
 
-def bounding_boxes(photos: Postings) -> tuple[Tensor, Tensor]:
-    """Return the least and the greatest (x, y) of each photo's keypoints."""
-    positions, offsets = photos.frames[:, :2], photos.entries.offsets
-    return -max_of_runs(-positions, offsets), max_of_runs(positions.contiguous(), offsets)
+def _extents(photos: SparseRows, frames: Tensor) -> Tensor:
+    """The diagonal of the box around each photo's keypoints."""
+    positions = frames[:, :2].contiguous()
+    sides = max_of_runs(positions, photos.offsets) + max_of_runs(-positions, photos.offsets)
+    extents: Tensor = sides.norm(dim=1)
+    return extents.clamp(min=1e-6)
 
 
-def _best_similarity(
-    matches: _Matches, reaches: Tensor, turn: float | None
-) -> tuple[Tensor, Tensor]:
+def _alignments(matches: _Matches, usual_zooms: Tensor) -> Tensor:
+    logs = (_ratios_of_frames(matches) / usual_zooms).log()
+    squares = (logs.real / USUAL_ZOOM).square() + (logs.imag / USUAL_TURN).square()
+    return sum_runs(matches.weights * (-squares / 2).exp().nan_to_num(), matches.offsets)
+
+
+def _best_similarity(matches: _Matches, reaches: Tensor, turn: float) -> tuple[Tensor, Tensor]:
     """Find the proposal that most of each candidate's matches agree with.
 
     It returns whether each match has that proposal's rotation and scale, and whether it also lands
@@ -133,9 +161,9 @@ def _best_similarity(
     """
     offsets, targets, sources = matches.offsets, matches.targets, matches.sources
     n_matches = offsets.diff()
-    if turn is not None:
+    if turn:
         own_ratios = _ratios_of_frames(matches)
-        proposers, anchors = expand_runs(offsets[:-1], n_matches.clamp(max=_MOST_PROPOSALS))
+        proposers, anchors = expand_runs(offsets[:-1], n_matches.clamp(max=MOST_PROPOSALS))
         ratios = own_ratios[anchors]
     else:
         proposers, anchors, others = _pairs_of_matches(offsets)
@@ -145,17 +173,17 @@ def _best_similarity(
     def compare(proposals: Tensor, rows: Tensor | slice) -> tuple[Tensor, Tensor]:
         ratio = ratios[proposals]
         miss = ratio * sources[rows] + shifts[proposals] - targets[rows]
-        if turn is not None:
+        if turn:
             is_alike = _squared(own_ratios[rows] / ratio - 1) <= turn**2
         else:  # a map that shrinks a photo to a point would agree with anything near that point
-            is_alike = _squared(ratio).log().abs() <= 2 * math.log(_MOST_ZOOM)
+            is_alike = _squared(ratio).log().abs() <= 2 * math.log(MOST_ZOOM)
         return is_alike, is_alike & (_squared(miss) <= reaches[rows].square())
 
     n_agreeing = offsets_of(
         compare(*expand_runs(offsets[proposers], n_matches[proposers]))[1].long()
     )
     support = n_agreeing[offsets_of(n_matches[proposers])].diff()
-    ranked = (proposers * (_MOST_MATCHES + 1) - support).argsort(stable=True)
+    ranked = (proposers * (MOST_MATCHES + 1) - support).argsort(stable=True)
     best = ranked[offsets_of_sorted(proposers, len(n_matches))[matches.candidate_index]]
     return compare(best, slice(None))
 
@@ -163,7 +191,7 @@ def _best_similarity(
 def _ratios_of_frames(matches: _Matches) -> Tensor:
     def radians(frames: Tensor) -> Tensor:
         angles = frames[:, 3]
-        are_degrees = max_of_runs(angles.abs(), matches.offsets) > _MOST_RADIANS
+        are_degrees = max_of_runs(angles.abs(), matches.offsets) > MOST_RADIANS
         return angles.deg2rad().where(are_degrees[matches.candidate_index], angles)
 
     zooms = matches.ours[:, 2] / matches.theirs[:, 2]
@@ -177,7 +205,7 @@ def _pairs_of_matches(offsets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     itself.
     """
     n_matches = offsets.diff()
-    n_pairs = (n_matches * (n_matches - 1) // 2).clamp(max=_MOST_PAIRS).maximum(n_matches.sign())
+    n_pairs = (n_matches * (n_matches - 1) // 2).clamp(max=MOST_PAIRS).maximum(n_matches.sign())
     proposers, numbers = expand_runs(torch.zeros_like(n_pairs), n_pairs)
     later = ((1 + (1 + 8 * numbers.double()).sqrt()) / 2).long()
     earlier = numbers - later * (later - 1) // 2
@@ -189,21 +217,13 @@ def _squared(points: Tensor) -> Tensor:
     return points.real.square() + points.imag.square()
 
 
-def _matches(queries: Postings, photos: Postings, candidates: Tensor, doublings: float) -> _Matches:
-    """Find the tentative matches: pairs of descriptors of one word whose codes are close."""
-    limit = int(
-        (_DIFFERING_BITS - _STRICTER_PER_DOUBLING * doublings) * 64 * queries.codes.shape[1]
-    )
-    found = tentative_matches(
-        candidates, queries.entries, queries.codes, photos.entries, photos.codes, limit
-    )
-    candidate_index, ours, theirs, distances = _mutually_best(*found) if doublings else found
-    order = (candidate_index * 1024 + distances).argsort(stable=True)
-    offsets = offsets_of_sorted(candidate_index, len(candidates))
-    counts = offsets.diff().clamp(max=_MOST_MATCHES)
-    candidate_index, kept = expand_runs(offsets[:-1], counts)
-    frames = queries.frames[ours[order[kept]]], photos.frames[theirs[order[kept]]]
-    return _Matches(offsets_of(counts), candidate_index, *frames)
+def _best_first(matches: Tentative, n_candidates: int) -> tuple[Tensor, ...]:
+    """Keep each candidate's nearest matches, in order. Their offsets come first."""
+    order = (matches[0] * 1024 + matches[3]).argsort(stable=True)
+    offsets = offsets_of_sorted(matches[0], n_candidates)
+    counts = offsets.diff().clamp(max=MOST_MATCHES)
+    kept = order[expand_runs(offsets[:-1], counts)[1]]
+    return offsets_of(counts), *(part[kept] for part in matches)
 
 
 def _mutually_best(
@@ -225,7 +245,7 @@ def _fit_affines(sources: Tensor, targets: Tensor, offsets: Tensor) -> Tensor:
     moments = sum_runs(
         sources[:, :, None] * torch.column_stack([sources, targets])[:, None, :], offsets
     )
-    steadying = 1e-6 * torch.eye(3, dtype=moments.dtype, device=moments.device)
+    steadying = STEADYING * torch.eye(3, dtype=moments.dtype, device=moments.device)
     affines: Tensor = torch.linalg.solve_ex(moments[:, :, :3] + steadying, moments[:, :, 3:]).result
     return affines
 
