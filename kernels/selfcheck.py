@@ -18,6 +18,7 @@ from codebooklearn.kernels.binarize_residuals import binarize_residuals
 from codebooklearn.kernels.coordinate_ascent import coordinate_ascent
 from codebooklearn.kernels.intersection import intersection
 from codebooklearn.kernels.keypoints import keypoints
+from codebooklearn.kernels.linear import linear
 from codebooklearn.kernels.local_shift import BLOCK, local_shift
 from codebooklearn.kernels.matvec import matvec
 from codebooklearn.kernels.mixture_moments import mixture_moments
@@ -110,6 +111,12 @@ class Problem:
             for shape in (self.n_dims, (self.n_dims, self.m), (self.n, 3))
         )
         return [project(self._bytes(self.n), centre, axes, appended)]
+
+    def linear(self) -> list[Tensor]:
+        inputs, weights = (
+            self._tensor(self.rng.random((n, self.n_dims))) for n in (self.n, self.m)
+        )
+        return [linear(inputs, Vectors(weights), self._tensor(10 + self.rng.random(self.m)))]
 
     def weighted_sums(self) -> list[Tensor]:
         return [weighted_sums(self._sparse(self.n, self.m), self._bytes(self.m))]
@@ -213,7 +220,7 @@ class Problem:
 PRIMITIVES: dict[str, Callable[[Problem], list[Tensor]]] = {
     name: method for name, method in vars(Problem).items() if not name.startswith("_")
 }
-_ON_THE_HOST = ("keypoints", "previews")
+_ON_THE_HOST = ("keypoints", "linear", "previews")
 
 
 def primitives_on(device: torch.device) -> list[str]:

@@ -72,6 +72,17 @@ def _call(builder: Any, name: str, result: Any, arguments: list[Any], **options:
     return builder.call(function, arguments, **options)
 
 
+def _in_every_lane(builder: Any, value: Any, vector: Any) -> Any:
+    first = builder.insert_element(vector(None), value, _INT32(0))
+    return builder.shuffle_vector(first, vector(None), ir.VectorType(_INT32, vector.count)(None))
+
+
+def _sums_of_pairs(builder: Any, vector: Any) -> Any:
+    lanes = ir.VectorType(_INT32, vector.type.count // 2)
+    even, odd = (lanes(list(range(first, vector.type.count, 2))) for first in (0, 1))
+    return builder.add(*(builder.shuffle_vector(vector, vector, half) for half in (even, odd)))
+
+
 @_instruction
 def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     """`lanes` consecutive elements; bytes are widened to int16."""
@@ -98,11 +109,32 @@ def squares(_: Any, vector: Any) -> Any:
         if not is_integer:
             return builder.fmul(values[0], values[0], flags=["contract"])
         wide = builder.sext(values[0], ir.VectorType(_INT32, vector.lanes))
-        products, lanes = builder.mul(wide, wide), ir.VectorType(_INT32, result.lanes)
-        even, odd = (lanes(list(range(first, vector.lanes, 2))) for first in (0, 1))
-        return builder.add(
-            *(builder.shuffle_vector(products, products, half) for half in (even, odd))
+        return _sums_of_pairs(builder, builder.mul(wide, wide))
+
+    return result(vector), emit
+
+
+@_instruction
+def pair_products(_: Any, pair: Any, pairs: Any) -> Any:
+    """Each int32 holds two int16. The dot product of `pair` with each lane: one x86 instruction."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        halves, wide = (ir.VectorType(ir.IntType(bits), 2 * pairs.lanes) for bits in (16, 32))
+        factors = (_in_every_lane(builder, values[0], values[1].type), values[1])
+        products = builder.mul(
+            *(builder.sext(builder.bitcast(each, halves), wide) for each in factors)
         )
+        return _sums_of_pairs(builder, products)
+
+    return pairs(types.int32, pairs), emit
+
+
+@_instruction
+def as_floats(_: Any, vector: Any) -> Any:
+    result = Vector(types.float32, vector.lanes)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.sitofp(values[0], context.get_value_type(result))
 
     return result(vector), emit
 
@@ -134,9 +166,7 @@ def splat(_: Any, value: Any, lanes: Any) -> Any:
     result = Vector(types.float32, lanes.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        empty = context.get_value_type(result)(None)
-        first = builder.insert_element(empty, values[0], _INT32(0))
-        return builder.shuffle_vector(first, empty, ir.VectorType(_INT32, result.lanes)(None))
+        return _in_every_lane(builder, values[0], context.get_value_type(result))
 
     return result(types.float32, lanes), emit
 
@@ -182,6 +212,17 @@ def count_bits(_: Any, bits: Any) -> Any:
         return builder.ctpop(values[0])
 
     return types.int64(types.int64), emit
+
+
+@_instruction
+def differing_bits(_: Any, left: Any, right: Any) -> Any:
+    """The Hamming distance of two vectors of int64."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        bits = builder.bitcast(builder.xor(*values), ir.IntType(64 * left.lanes))
+        return builder.trunc(builder.ctpop(bits), ir.IntType(64))
+
+    return types.int64(left, right), emit
 
 
 @_instruction

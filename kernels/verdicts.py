@@ -104,8 +104,7 @@ def _verdict_file(name: str, device: torch.device) -> Path:
 
 @cache
 def _library_versions() -> list[str]:
-    names = ("triton", "faiss-gpu")
-    return [package.version for name in names for package in distributions(name=name)]
+    return [package.version for package in distributions(name="triton")]
 
 
 @cache

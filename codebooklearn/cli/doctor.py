@@ -10,7 +10,6 @@ import torch
 import codebooklearn
 from codebooklearn.cli.options import Text
 from codebooklearn.cli.terminal import print_table
-from codebooklearn.codebooks import faiss_gpu
 from codebooklearn.core.cards import is_supported, why_unsupported
 from codebooklearn.core.devices import CPU
 from codebooklearn.core.errors import InputError
@@ -60,12 +59,10 @@ def _check_machine() -> None:
             continue
         for name, runs_as, check in _checks(device):
             rows.append([name, str(device), runs_as, _outcome(check)])
-        if device != CPU and not faiss_gpu.is_visible(device.index):
-            print(f"This build of faiss cannot use {device}, so k-means uses our kernel there.\n")
     print_table(["check", "device", "runs as", "result"], rows)
     if n_failed := sum(row[-1] != "ok" for row in rows):
         raise InputError(
-            f"{n_failed} of the checks failed. A Triton kernel or faiss's GPU search that fails is "
+            f"{n_failed} of the checks failed. A Triton kernel that fails is "
             "never used; for anything else, avoid that device, and report this output"
         )
 
@@ -80,9 +77,6 @@ def _checks(device: torch.device) -> Iterator[Check]:
         if has_variant(name, "cuda") and runs_triton(device):
             yield name, "Triton", partial(_kept, name, device, partial(kernel_agrees, name, device))
     yield "linear algebra", "torch", partial(_linear_algebra_is_right, device)
-    if device != CPU and faiss_gpu.is_visible(device.index):
-        searches_rightly = partial(faiss_gpu.searches_rightly, device.index)
-        yield "search", "faiss", partial(_kept, "faiss", device, searches_rightly)
 
 
 def _outcome(check: Callable[[], bool]) -> str:

@@ -3,11 +3,9 @@
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from codebooklearn.codebooks import faiss_gpu
 from codebooklearn.codebooks.base import Codebook
 from codebooklearn.codebooks.mode_seeking import shared_pool
 from codebooklearn.codebooks.vocabulary import Vocabulary, distinct_rows, rounded_like
@@ -18,15 +16,14 @@ from codebooklearn.core.registry import register
 from codebooklearn.core.sparse import SparseRows
 from codebooklearn.core.transfers import to_device
 from codebooklearn.kernels.nearest import Vectors, nearest
-from codebooklearn.kernels.verdicts import verdict
 
 
 @register("kmeans")
 class KMeansCodebook(Codebook):
     """Visual words are learnt by k-means, and are searched exactly.
 
-    Training uses faiss's k-means, except on macOS. Each iteration computes the distance from every
-    sampled descriptor to every word. Words of byte descriptors, such as SIFT, are rounded to bytes,
+    Training runs faiss's k-means loop, except on macOS, over our own exact search on either device.
+    Words of byte descriptors, such as SIFT, are rounded to bytes,
     so that every device assigns a descriptor to the same word. Identical words are kept only once.
 
     Parameters
@@ -97,8 +94,7 @@ class _SharedSample:
     """The training points, as a data set for faiss's k-means. Each process assigns some of them."""
 
     def __init__(self, points: Tensor) -> None:
-        self.points, self.floats = points, as_numpy(points).astype(np.float32, copy=False)
-        self.index = flat_index(points.shape[1], points.device)
+        self.points = points
 
     def count(self) -> int:
         return len(self.points)
@@ -107,24 +103,16 @@ class _SharedSample:
         return self.points.shape[1]
 
     def get_subset(self, rows: NDArray[np.int64]) -> NDArray[np.float32]:
-        return self.floats[rows]
+        return as_numpy(self.points[to_device(rows, self.points.device)].float())
 
     def assign_to(self, centres: NDArray[np.float32]) -> tuple[Any, Any, Any]:
         """Return each point's nearest centre and squared distance, and each centre's point sum."""
-        ids, distances = in_shares(lambda rows: self._nearest(rows, centres), len(self.points))
-        members = SparseRows.of_groups(to_device(ids, self.points.device), len(centres))
-        sums = shared_pool(members, self.points)
-        return ids.numpy(), distances.numpy(), as_numpy(sums[:, :-1])
-
-    def _nearest(self, rows: slice, centres: NDArray[np.float32]) -> tuple[Tensor, Tensor]:
-        if self.index is None:
-            words = Vectors(to_device(centres, self.points.device))
-            ids, distances = nearest(self.points[rows].float(), words, 1)
-            return ids[:, 0].cpu().long(), distances[:, 0].cpu()
-        self.index.reset()
-        self.index.add(centres)
-        distances, ids = self.index.search(self.floats[rows], 1)
-        return torch.from_numpy(ids[:, 0]), torch.from_numpy(distances[:, 0])
+        words = Vectors(rounded_like(to_device(centres, self.points.device), self.points))
+        ids, distances = in_shares(
+            lambda rows: nearest(self.points[rows], words, 1), len(self.points)
+        )
+        sums = shared_pool(SparseRows.of_groups(ids[:, 0], len(centres)), self.points)
+        return as_numpy(ids[:, 0]), as_numpy(distances[:, 0]), as_numpy(sums[:, :-1])
 
 
 def _faiss_kmeans(n_words: int, sample: _SharedSample, n_iterations: int, seed: int) -> Any:
@@ -149,19 +137,3 @@ def _plain_kmeans(n_words: int, sample: _SharedSample, n_iterations: int, seed: 
         centres = sums / counts.clip(min=1)[:, None]
         centres[counts == 0] = sample.get_subset(rng.choice(sample.count(), (counts == 0).sum()))
     return centres
-
-
-def flat_index(n_dims: int, device: torch.device) -> Any:
-    """Return faiss's exact index on this device, or None if our own kernel must search there."""
-    if not faiss_is_safe():
-        return None
-    import faiss
-
-    if device.type == "cpu":
-        return faiss.IndexFlatL2(n_dims)
-    gpu = device.index
-    if faiss_gpu.is_visible(gpu) and verdict(
-        "faiss", device, lambda: faiss_gpu.searches_rightly(gpu)
-    ):
-        return faiss_gpu.gpu_index(n_dims, gpu)
-    return None

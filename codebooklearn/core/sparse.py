@@ -174,7 +174,7 @@ class SparseRows:
         return len(self.values)
 
     def __len__(self) -> int:
-        return len(self.offsets) - 1
+        return self.offsets.shape[0] - 1
 
     def __getitem__(self, rows: slice | Tensor | NDArray[np.int64]) -> Self:
         if isinstance(rows, slice):
@@ -209,7 +209,8 @@ class SparseRows:
     def transposed(self) -> Self:
         if self.device.type == "cpu":  # scipy's counting sort is ten times as quick as torch's
             other = self.as_scipy().tocsc()
-            offsets, rows, values = map(torch.from_numpy, (other.indptr, other.indices, other.data))
+            parts = (other.indptr.astype(np.int64), other.indices, other.data)
+            offsets, rows, values = map(torch.from_numpy, parts)
         else:
             columns, order = self.columns.sort(stable=True)
             offsets = offsets_of_sorted(columns, self.n_columns)

@@ -24,7 +24,7 @@ class ORB(HostKeypoints):
 
     Parameters
     ----------
-    max_keypoints : int, default=1000
+    max_keypoints : int, default=500
         The largest number of keypoints to keep for each photo.
     min_contrast : int, default=10
         By how many grey levels a corner must differ from the ring of pixels around it.
@@ -44,7 +44,7 @@ class ORB(HostKeypoints):
 
     def __init__(
         self,
-        max_keypoints: int = 1000,
+        max_keypoints: int = 500,
         *,
         min_contrast: int = 10,
         max_side: int = 640,

@@ -17,7 +17,6 @@ from codebooklearn.kernels.binarize_residuals import binarize_residuals
 from codebooklearn.matching.postings import Postings
 
 _BURST_DAMPING = 0.25
-_SPAN_OF_BITS = 0.61  # binary descriptors that share a word already agree in most of their bits
 _SIFT_RESIDUAL = 12  # how far, in the mean, a descriptor lies from a plane through its word
 _REACH = 0.42  # codes that differ in a greater share of their bits do not agree at all
 
@@ -25,17 +24,9 @@ _REACH = 0.42  # codes that differ in a greater share of their bits do not agree
 @register("hamming_embedding")
 @dataclass(frozen=True, eq=False)
 class HammingEmbedding:
-    """Each bit tells on which side of a random hyperplane through its word a descriptor lies.
-
-    With `keeps_bits`, a binary descriptor is its own code, and only the shape of `normals` counts.
-    """
+    """Each bit tells on which side of a random hyperplane through its word a descriptor lies."""
 
     normals: Tensor
-    keeps_bits: bool
-
-    @classmethod
-    def of_bits(cls, n_bits: int) -> Self:
-        return cls(torch.eye(n_bits, device="cpu"), keeps_bits=True)
 
     @classmethod
     def draw(cls, n_dims: int, n_bits: int, rng: np.random.Generator) -> Self:
@@ -43,12 +34,11 @@ class HammingEmbedding:
         # there are bits need several orthogonal sets.
         shape = (n_bits // n_dims + 1, n_dims, min(n_dims, n_bits))
         normals = np.hstack(list(np.linalg.qr(rng.standard_normal(shape)).Q))[:, :n_bits]
-        return cls(torch.from_numpy(np.ascontiguousarray(normals, np.float32)), keeps_bits=False)
+        return cls(torch.from_numpy(np.ascontiguousarray(normals, np.float32)))
 
     @property
-    def span(self) -> float:
-        """Twice the usual distance between the codes of unrelated descriptors of one word."""
-        return self.normals.shape[1] * (_SPAN_OF_BITS if self.keeps_bits else 1)
+    def n_bits(self) -> int:
+        return self.normals.shape[1]
 
     def agreement_on(self, device: torch.device) -> Tensor:
         """Return the weight of a pair of descriptors for each Hamming distance of their codes."""
@@ -56,7 +46,7 @@ class HammingEmbedding:
 
     @cached_property
     def _agreement(self) -> Tensor:
-        share = torch.arange(self.normals.shape[1] + 1, device="cpu") / max(self.span, 1)
+        share = torch.arange(self.n_bits + 1, device="cpu") / max(self.n_bits, 1)
         return (1 - 2 * share) ** 2 * (share <= _REACH)
 
     def postings(
@@ -83,15 +73,12 @@ class HammingEmbedding:
         words = kept_on(codebook.vocabulary_.words.vectors, device)[postings.entries.columns]
         sides = (postings.codes[:, :, None] >> torch.arange(64, device=device) & 1).flatten(1)
         normals = kept_on(self.normals, device)
-        step = _SIFT_RESIDUAL * min(1, len(normals) / max(normals.shape[1], 1))
+        step = _SIFT_RESIDUAL * min(1, len(normals) / self.n_bits)
         return (words + step * (2.0 * sides - 1) @ normals.T).round_().clamp_(0, 255).byte()
 
     def _codes(self, points: Tensor, rows: Tensor, words: Tensor, codebook: Codebook) -> Tensor:
-        n_bits = self.normals.shape[1]
-        if not len(rows) or not n_bits:
-            return rows.new_empty(len(rows), n_bits // 64)
-        if self.keeps_bits:
-            return points.index_select(0, rows).to(torch.uint8).view(torch.int64)
+        if not len(rows) or not self.n_bits:
+            return rows.new_empty(len(rows), self.n_bits // 64)
         vectors, normals = (
             kept_on(part, points.device)
             for part in (codebook.vocabulary_.words.vectors, self.normals)

@@ -31,6 +31,7 @@ from codebooklearn.matching.ids import Id, as_ids
 from codebooklearn.matching.postings import Postings
 from codebooklearn.matching.segment_list import SegmentList
 from codebooklearn.matching.similarity import as_weights
+from codebooklearn.weights.fixed import idf
 
 _BYTES_PER_SCORE, _BYTES_PER_QUERY_VALUE = 16, 12
 _BITS_OF_ROUNDING, _SHARE_OF_THE_SAME = 4, 0.97
@@ -94,8 +95,7 @@ class InvertedIndex(Estimator):
         every word, or your own weights of at least 0.
     n_bits : int, default=128
         For bags, the length of each descriptor's Hamming code: 64, 128, 192, 256, or 0 for no
-        codes. Binary descriptors of 128 or 256 bits are their own codes. It is fixed by the first
-        call of `add`.
+        codes. It is fixed by the first call of `add`.
     n_assignments : int, default=3
         For bags, the number of nearest words in which each descriptor of a query is looked up, at
         most 64.
@@ -414,7 +414,7 @@ class InvertedIndex(Estimator):
             given = as_weights(weights, len(frequencies), words.device)
             return given[words % len(given)].double()
         if check_choice("weights", weights, ["idf", "equal"]) == "idf":
-            return self.segment_list_.idf.index_select(0, words)
+            return idf(frequencies.index_select(0, words), len(self.segment_list_))
         return torch.ones_like(words, dtype=torch.float64)
 
     def _checked(self, X: Bags | Array) -> Bags | SparseRows:
@@ -466,8 +466,6 @@ class InvertedIndex(Estimator):
         self.hamming_ = HammingEmbedding.draw(
             n_dims, n_bits, common_generator(as_generator(self.random_state))
         )
-        if n_bits and self.codebook and self.codebook.transform_.is_binary and n_dims in (128, 256):
-            self.hamming_ = HammingEmbedding.of_bits(n_dims)
         frequencies = torch.zeros(n_words, dtype=torch.int32, device=CPU)
         return SegmentList((), np.empty(0, np.int64), frequencies)
 

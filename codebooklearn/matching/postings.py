@@ -119,9 +119,11 @@ class Postings:
         picked = self.entries.with_values(
             torch.arange(len(self.codes), device=self.codes.device)
         ).transposed
-        entries = picked.with_values(self.entries.values[picked.values])
+        entries = picked.with_values(self.entries.values.index_select(0, picked.values))
         return type(self)(
-            entries, self.codes[picked.values], self.frames.new_empty(len(self.frames), 0)
+            entries,
+            self.codes.index_select(0, picked.values),
+            self.frames.new_empty(len(self.frames), 0),
         )
 
     def to(self, device: torch.device) -> Self:

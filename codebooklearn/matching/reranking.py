@@ -25,9 +25,8 @@ from codebooklearn.matching.postings import Postings
 from codebooklearn.matching.verification import Match, boosted, verify
 
 MOST_EXPANSIONS = 10
-# A unit of alignment counts as so many inliers, up to a limit that a close copy's inliers exceed. A
-# match gets a lead, so that alignment by chance does not outrank it.
-_INLIERS_PER_ALIGNMENT, _MOST_FROM_ALIGNMENT, _LEAD_OF_A_MATCH = 15, 200, 40
+_INLIERS_PER_ALIGNMENT = 15
+_RIVAL_SHARE = 0.5  # of the best match's inliers
 
 
 class Reranking:
@@ -75,14 +74,16 @@ class Reranking:
         """Favour candidates whose keypoints are as upright and as large as the query's.
 
         Most photos are upright, so this tells much where few matches survive, as between night and
-        day. Among many views of one street, it picks that from the same spot.
+        day. If the query has a match, it decides only among that one's rivals, and so picks the
+        view from the same spot. Otherwise a shared background would outrank a turned object.
         """
         for matches, hints in zip(self.matches, self.hints, strict=True):
             by_chance = median([match.alignment for match in matches.values()] or [0])
+            most = max((len(match.points) for match in matches.values()), default=0)
+            fewest = max(_RIVAL_SHARE * most, min_inliers) if most >= min_inliers else 0
             for row, match in matches.items():
-                worth = _INLIERS_PER_ALIGNMENT * max(match.alignment - by_chance, 0)
-                hints[row] = worth / (1 + worth / _MOST_FROM_ALIGNMENT)
-                hints[row] += _LEAD_OF_A_MATCH * (len(match.points) >= min_inliers)
+                if len(match.points) >= fewest:
+                    hints[row] = _INLIERS_PER_ALIGNMENT * max(match.alignment - by_chance, 0)
 
     def verify_leniently(self, n: int, min_inliers: int) -> None:
         """For each query that has no match, rank its best `n` candidates by weaker matches."""

@@ -42,10 +42,11 @@ class Segment:
     def build(cls, photos: Postings, ids: IdList, per_descriptor: bool) -> Self:
         of_all_words = photos.transposed()
         entries = of_all_words.entries
-        words = entries.lengths.nonzero()[:, 0]
-        occurring = SparseRows(
-            offsets_of(entries.lengths[words]), entries.columns, entries.values, len(photos)
-        )
+        # With numpy, since torch's threads would wake for this and then spin beside our kernels.
+        offsets = entries.offsets.numpy()
+        words = torch.from_numpy(np.flatnonzero(offsets[1:] > offsets[:-1]))
+        starts = torch.from_numpy(np.append(offsets[words.numpy()], offsets[-1]))
+        occurring = SparseRows(starts, entries.columns, entries.values, len(photos))
         lists = Postings(occurring, of_all_words.codes, of_all_words.frames)
         return cls(ids, words.int(), lists, photos if per_descriptor else None, len(entries))
 
@@ -63,6 +64,13 @@ class Segment:
             self.photos.check_shapes((len(self), n_words), n_bits)
         self.ids.check()
         check_intact(self.n_words == n_words, "the words of a segment")
+
+    def photos_per_word(self) -> NDArray[np.int32]:
+        """Count the distinct photos in each list, in which they are in order."""
+        photos, starts = self.lists.entries.columns.numpy(), self.lists.entries.offsets.numpy()[:-1]
+        is_first = np.diff(photos, prepend=np.int32(-1)) != 0
+        is_first[starts] = True
+        return np.add.reduceat(is_first, starts, dtype=np.int32)
 
     def keeping(self, is_kept: NDArray[np.bool_]) -> Self:
         """Return a new segment with only some of the photos. Its lists need no sorting again."""

@@ -24,10 +24,9 @@ from codebooklearn.matching.ids import Id, IdList, ids_of, keys_of
 from codebooklearn.matching.postings import Postings
 from codebooklearn.matching.segment import Segment
 from codebooklearn.storage.folders import mapped_from_disk
-from codebooklearn.weights.fixed import idf
 
 # A query visits every segment, so a run of this many is merged, unless it has too many entries.
-_MERGE_RUN, _MOST_MERGED = 4, 2_000_000
+_MERGE_RUN, _MOST_MERGED, _BYTES_TO_MERGE_AN_ENTRY = 4, 2_000_000, 256
 _SMALL = 250_000  # a segment of fewer entries is not worth a temporary file
 # With this many words, few unrelated descriptors of two photos share one.
 _ENOUGH_WORDS = 4096
@@ -53,10 +52,6 @@ class SegmentList:
     @cached_property
     def edges(self) -> Integers:
         return np.cumsum([0, *map(len, self.segments)])
-
-    @cached_property
-    def idf(self) -> Tensor:
-        return idf(self.frequencies, len(self))
 
     @cached_property
     def crowding(self) -> float:
@@ -164,13 +159,15 @@ class SegmentList:
         if not len(photos):
             return self
         segment = self._within_budget(Segment.build(photos, IdList.of(ids, stamps), per_descriptor))
-        frequencies = self.frequencies + self._frequencies_in(photos, may_repeat=per_descriptor)
-        return type(self)((*self.segments, segment), self.removed, frequencies)
+        frequencies = self.frequencies.numpy().copy()
+        frequencies[segment.words.numpy()] += segment.photos_per_word()
+        return type(self)((*self.segments, segment), self.removed, torch.from_numpy(frequencies))
 
     def without(self, rows: Integers) -> Self:
         if not len(rows):
             return self
-        gone = self._frequencies_in(self.photos_at(rows), may_repeat=True)
+        words = self.photos_at(rows).word_counts().columns
+        gone = torch.bincount(words, minlength=len(self.frequencies)).int()
         return type(self)(self.segments, np.union1d(self.removed, rows), self.frequencies - gone)
 
     def erased(self) -> Self:
@@ -190,7 +187,8 @@ class SegmentList:
         The segments then shrink geometrically, so they are few, and an entry is seldom copied.
         """
         sizes = [len(each) + len(each.lists.codes) for each in self.segments[-_MERGE_RUN:]]
-        if len(sizes) < _MERGE_RUN or not 2 * sizes[0] <= sum(sizes) <= _MOST_MERGED:
+        most = min(_MOST_MERGED, holding_budget(CPU) // _BYTES_TO_MERGE_AN_ENTRY)
+        if len(sizes) < _MERGE_RUN or not 2 * sizes[0] <= sum(sizes) <= most:
             return self
         return self.merged_from(len(self.segments) - _MERGE_RUN).tidied()
 
@@ -221,10 +219,6 @@ class SegmentList:
         n_bytes = sum(each.nbytes for each in (*self.segments, segment))
         has_room = n_bytes <= holding_budget(CPU) or len(segment.lists.codes) < _SMALL
         return segment if has_room else mapped_from_disk(segment)
-
-    def _frequencies_in(self, photos: Postings, may_repeat: bool) -> Any:
-        entries = photos.word_counts() if may_repeat else photos.entries
-        return torch.bincount(entries.columns, minlength=len(self.frequencies)).int()
 
 
 def check_distinct(ids: Sequence[Id]) -> None:

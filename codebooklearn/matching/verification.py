@@ -66,7 +66,7 @@ def verify(
         pairs = to_device(np.column_stack([candidates[part, 0], fetched]), device)
         matches = tentative_matches(
             pairs, queries.entries, queries.codes, photos.entries, photos.codes,
-            int(share * index.hamming_.span),
+            int(share * index.hamming_.n_bits),
         )  # fmt: skip
         found = affine_inliers(
             pairs, queries.entries, queries.frames, photos.entries, photos.frames,

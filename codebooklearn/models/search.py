@@ -36,6 +36,7 @@ from codebooklearn.models.base import Photos
 from codebooklearn.models.collection import PhotoCollection
 from codebooklearn.models.kinds import KindIndex
 from codebooklearn.models.syncing import IndexedFiles
+from codebooklearn.weights.fixed import idf
 
 Box = Sequence[float]
 
@@ -296,7 +297,7 @@ class ImageSearch(PhotoCollection):
         index, features = self._snapshot(), self.features_
         if not index.n_photos:
             return []
-        has_frames_and_codes = index.frame_columns_ in (4, None) and index.hamming_.normals.numel()
+        has_frames_and_codes = index.frame_columns_ in (4, None) and index.hamming_.n_bits
         if isinstance(features, SIFTKeypoints) and has_frames_and_codes:
             return CopyFinder(index, features._in_a_mirror, self._device_for_all(index)).find()
         paths = IndexedFiles.of(index.segment_list_).ids
@@ -427,4 +428,6 @@ class ImageSearch(PhotoCollection):
         boost = np.ones(len(segment_list.frequencies))
         if len(known["words"]):
             boost[known["words"]] += _OBJECT_GAIN * known["weights"] / known["weights"].mean()
-        return segment_list.idf * torch.from_numpy(boost).sqrt(), known["examples"]
+        return idf(segment_list.frequencies, len(segment_list)) * torch.from_numpy(
+            boost
+        ).sqrt(), known["examples"]

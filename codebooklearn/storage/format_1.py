@@ -52,7 +52,6 @@ _NEW_PARAMETERS: dict[str, dict[str, Any]] = {
     "IntersectionKNN": _BY_INTERSECTION | _LANDMARKS,
     "IntersectionRidge": _BY_INTERSECTION,
     "ModuleFeatures": {"batch_size": 1},  # a module was promised one image at a time
-    "Signer": {"keeps_bits": False},
     "Space": {"is_binary": False},
     "TagEmbedding": _BY_INTERSECTION,
     "TagLocalizer": {"encoder": None, "propagator": None, "letter_case": "auto", "threshold": 0.3},

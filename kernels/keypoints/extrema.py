@@ -59,6 +59,7 @@ def _search(layers: Any, octave: int, least: Any, start: int, stop: int) -> Any:
     _, height, width = layers.shape
     stride, floor = width + _RUN, splat(least / 2, _RUN)
     recent = np.zeros((3, LAYERS + 2, stride), np.float32)  # the differences in the last three rows
+    highs, lows = np.zeros((LAYERS, stride), np.float32), np.zeros((LAYERS, stride), np.float32)
     points, count = np.zeros(1024, POINT), 0
     for y in range(start - 2, stop):
         for layer in range(LAYERS + 2):
@@ -66,17 +67,27 @@ def _search(layers: Any, octave: int, least: Any, start: int, stop: int) -> Any:
             for x in range(0, width, _RUN):
                 blurred = load(layers, source + height * width + x, _RUN)
                 store(recent, target * stride + x, blurred - load(layers, source + x, _RUN))
-        for layer in range(1, LAYERS + 1 if y >= start else 0):
+        if y < start:
+            continue
+        # The extremes of 3 x 3 x 3 values are taken down, then through the layers, then across.
+        for x in range(0, width, 8):
+            top, bottom = _down(recent, x)
+            next_top, next_bottom = _down(recent, stride + x)
+            for layer in range(LAYERS):
+                last_top, last_bottom = _down(recent, (layer + 2) * stride + x)
+                store(highs, layer * stride + x, maximum(maximum(top, next_top), last_top))
+                store(lows, layer * stride + x, minimum(minimum(bottom, next_bottom), last_bottom))
+                top, bottom, next_top, next_bottom = next_top, next_bottom, last_top, last_bottom
+        for layer in range(1, LAYERS + 1):
             for x in range(BORDER, width - BORDER, _RUN):
                 own = load(recent, (y % 3 * (LAYERS + 2) + layer) * stride + x, _RUN)
                 high, low = floor, splat(0, _RUN) - floor
-                for row in range(3):
-                    for other in range(layer - 1, layer + 2):
-                        for offset in range(x - 1, x + 2):
-                            near = load(
-                                recent, (row * (LAYERS + 2) + other) * stride + offset, _RUN
-                            )
-                            high, low = maximum(high, near), minimum(low, near)
+                for offset in range(3):
+                    near = (layer - 1) * stride + x - 1 + offset
+                    high, low = (
+                        maximum(high, load(highs, near, _RUN)),
+                        minimum(low, load(lows, near, _RUN)),
+                    )
                 bits = at_most(high, own) | at_most(own, low)
                 while bits:
                     if count == len(points):
@@ -85,6 +96,18 @@ def _search(layers: Any, octave: int, least: Any, start: int, stop: int) -> Any:
                     count += _settle(layers, layer, y, x + lowest_bit(bits), least, points[count])
                     bits &= bits - 1
     return points[:count]
+
+
+@inlined
+def _down(recent: Any, start: int) -> tuple[Any, Any]:
+    """The greatest and the least of eight columns of one layer's three rows."""
+    step = recent.size // 3
+    a, b, c = (
+        load(recent, start, 8),
+        load(recent, start + step, 8),
+        load(recent, start + 2 * step, 8),
+    )
+    return maximum(maximum(a, b), c), minimum(minimum(a, b), c)
 
 
 @compiled

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from codebooklearn.core.sparse import SparseRows
 from codebooklearn.kernels.nearest import SET_BIT, Vectors
-from codebooklearn.kernels.simd import compiled, count_bits
+from codebooklearn.kernels.simd import compiled, differing_bits, inlined, load
 
 _N_BITS = 256  # which is the most that bytes have
 
@@ -39,34 +39,43 @@ def step_by_bits(
 ) -> None:  # fmt: skip
     """`beam` on packed rows. A key, a count of bits and then an id, orders as answers do."""
     none = (_N_BITS + 1) << 32
-    best = np.empty(ids.shape[1], np.int64)
+    best, keys = np.empty(ids.shape[1], np.int64), np.empty(len(words), np.int64)
+    flat = words.reshape(-1)
     for row in order:
-        a, b, c, d = points[row]
+        point = load(points, 4 * row, 4)
         best[:] = worst = none
         for parent in parents[row]:
             if parent < 0:
                 continue
-            for entry in range(np.uint64(offsets[parent]), np.uint64(offsets[parent + 1])):
-                word = children[entry]
-                n_bits = count_bits(a ^ words[word, 0]) + count_bits(b ^ words[word, 1])
-                n_bits += count_bits(c ^ words[word, 2]) + count_bits(d ^ words[word, 3])
-                key = n_bits << 32 | np.int64(word)
+            # Measuring has no branch, so the processor fetches many words at once.
+            own = children[offsets[parent] : offsets[parent + 1]]
+            for place in range(len(own)):
+                word = np.int64(own[place])
+                keys[place] = differing_bits(point, load(flat, 4 * word, 4)) << 32 | word
+            for key in keys[: len(own)]:
                 if key < worst:
-                    place = 0
-                    while best[place] < key:
-                        place += 1
-                    if best[place] != key:  # another parent may have led to it already
-                        for later in range(len(best) - 1, place, -1):
-                            best[later] = best[later - 1]
-                        best[place] = key
-                        worst = best[-1]
+                    worst = _insert(key, best)
         for rank, key in enumerate(best):
             ids[row, rank] = key & 0xFFFFFFFF if key < none else -1
             distances[row, rank] = SET_BIT**2 * (key >> 32) if key < none else np.inf
+
+
+@inlined
+def _insert(key: int, best: Any) -> Any:
+    """Put a key among the sorted ones, unless another parent has led to it, and return the last."""
+    is_new = True
+    for held in best:
+        is_new &= held != key
+    if is_new:
+        for place in range(len(best)):
+            best[place], key = min(best[place], key), max(best[place], key)
+    return best[-1]
 
 
 def _is_binary(vectors: Tensor) -> bool:
     """The first row usually settles it."""
     is_short = vectors.dtype == torch.uint8 and vectors.shape[1] <= _N_BITS
     parts = (vectors[:1], vectors)
-    return is_short and not any((rows.numpy() & SET_BIT - 1).any() for rows in parts)
+    return is_short and not any(
+        np.bitwise_or.reduce(rows.numpy(), None) % SET_BIT for rows in parts
+    )

@@ -17,6 +17,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from codebooklearn.kernels.nearest import Vectors
+from codebooklearn.kernels.rounded_products import TILE as TILE
 from codebooklearn.kernels.simd import (
     LANES,
     at_most,
@@ -30,16 +31,15 @@ from codebooklearn.kernels.simd import (
     total,
 )
 
-TILE = 6
-_HEAD_VARIANCE = 0.96
+_HEAD_VARIANCE = 0.93
 _SLACK = 3e-5  # loosens the bound by more than float32 can round it
 
 
 class Layout(NamedTuple):
     vectors: Any  # see `padded`
     centre: Any
-    axes: Any  # panels of the principal axes
-    sketches: Any  # panels of -2 [head(w), |tail(w)|]
+    axes: Any  # panels of the principal axes; none if a head is the whole vector
+    sketches: Any  # a row of -2 [head(w), |tail(w)|] for each norm
     norms: Any  # |w|², and infinite up to a multiple of 64
 
 
@@ -53,7 +53,7 @@ def layout_of(words: Vectors) -> Layout:
 def sketch(points: Any, centre: Any, axes: Any, n_head: int) -> tuple[Any, Any]:
     """Each point's sketch and |x|², in whole tiles."""
     n_rows = -(-len(points) // TILE) * TILE
-    sketches = np.zeros((n_rows, len(axes) * LANES + 1), np.float32)
+    sketches = np.zeros((n_rows, max(len(axes) * LANES, n_head) + 1), np.float32)
     norms = np.zeros(n_rows, np.float32)
     centred = np.zeros((TILE, len(centre)), np.float32)
     zeros = np.zeros(len(axes) * LANES, np.float32)
@@ -67,6 +67,9 @@ def sketch(points: Any, centre: Any, axes: Any, n_head: int) -> tuple[Any, Any]:
                 norm += value * value
             norms[row] = norm
         multiply(centred, axes, zeros, sketches[first:])
+        for row in range(0 if len(axes) else TILE):
+            for dimension in range(n_head):
+                sketches[first + row, dimension] = centred[row, dimension]
         for row in rows:
             tail = norms[row] * np.float32(1 + _SLACK)
             for dimension in range(n_head):
@@ -162,20 +165,28 @@ def squared_distance(point: Any, vectors: Any, word: int) -> Any:
 def _lay_out(vectors: Tensor) -> Layout:
     centre = vectors.float().mean(0)
     centred = vectors - centre
-    sample = centred[:: max(1, len(centred) // 8192)].double()
-    variances, axes = (part.flip(-1) for part in torch.linalg.eigh(sample.T @ sample))
-    axes = axes[:, : int((variances.cumsum(0) < _HEAD_VARIANCE * variances.sum()).sum()) + 1]
-    heads, norms = centred @ axes.float(), centred.norm(dim=1).square()
+    axes, norms = _leading_axes(centred), centred.norm(dim=1).square()
+    heads = centred @ axes if axes.numel() else centred
     tails = (norms * (1 + _SLACK) - heads.square().sum(1)).clamp(min=0).sqrt()
     spare = -len(vectors) % 64
     sketches = pad(-2 * torch.column_stack([heads, tails]), (0, 0, 0, spare))
     norms = pad(norms * (1 - _SLACK), (0, spare), value=torch.inf).float()
-    return Layout(
-        padded(vectors), centre.numpy(), _panels(axes.T), _panels(sketches), norms.numpy()
-    )
+    return Layout(padded(vectors), centre.numpy(), float_panels(axes.T), sketches, norms.numpy())
 
 
-def _panels(rows: Tensor) -> Any:
+def _leading_axes(centred: Tensor) -> Tensor:
+    """The axes of the heads, or none if projecting a point would cost more than it saves."""
+    n_words, n_dims = centred.shape
+    if n_words > 2 * n_dims:
+        sample = centred[:: max(1, n_words // 8192)].double()
+        variances, axes = (part.flip(-1) for part in torch.linalg.eigh(sample.T @ sample))
+        n_head = int((variances.cumsum(0) < _HEAD_VARIANCE * variances.sum()).sum()) + 1
+        if n_head * (n_words + 2 * n_dims) < n_dims * n_words:
+            return axes[:, :n_head].float()
+    return centred.new_empty(n_dims, 0)
+
+
+def float_panels(rows: Tensor) -> Any:
     """Groups of `LANES` rows, each transposed, so that a product reads memory in order."""
     rows = pad(rows.float(), (0, 0, 0, -len(rows) % LANES))
-    return rows.reshape(-1, LANES, rows.shape[1]).mT.contiguous().numpy()
+    return rows.reshape(len(rows) // LANES, LANES, rows.shape[1]).mT.contiguous().numpy()

@@ -13,14 +13,19 @@ from codebooklearn.kernels.nearest.bounds import (
     TILE,
     blank_point,
     layout_of,
-    multiply,
     sketch,
     squared_distance,
     within,
 )
+from codebooklearn.kernels.rounded_products import (
+    error_of_products,
+    multiply_rounded,
+    panels_of,
+    rounded,
+)
 from codebooklearn.kernels.simd import compiled, inlined, load, minimum, store
 
-_BATCH = 8 * TILE  # points sketched at once
+_BATCH = 4 * TILE  # points whose bounds are computed at once
 
 
 def nearest(points: Tensor, words: Vectors, k: int) -> tuple[Tensor, Tensor]:
@@ -29,13 +34,27 @@ def nearest(points: Tensor, words: Vectors, k: int) -> tuple[Tensor, Tensor]:
 
         return beam(points, *every_word(len(points), len(words)), words, k)
     layout, rows = layout_of(words), points.contiguous().numpy()
+    if "rounded" not in words.prepared:
+        words.prepared["rounded"] = panels_of(layout.sketches)
+    # Rounding moves 2 x·w by less than this share of |x|² + |w|², so the bounds give that up.
+    n_head = layout.sketches.shape[1] - 1
+    kept = np.float32(1 - error_of_products(n_head + 1))
+    inputs = (
+        layout.vectors,
+        layout.centre,
+        layout.axes,
+        n_head,
+        words.prepared["rounded"],
+        kept * layout.norms,
+        kept,
+    )
     ids, distances = np.empty((len(rows), k), np.int32), np.empty((len(rows), k), np.float32)
     split_over_threads(
         lambda start, stop: _search(
-            rows[start:stop], *layout, ids[start:stop], distances[start:stop]
+            rows[start:stop], *inputs, ids[start:stop], distances[start:stop]
         ),
         len(rows),
-        len(rows) * layout.sketches.size / 8,
+        len(rows) * layout.sketches.numel() / 8,
     )
     return torch.from_numpy(ids), torch.from_numpy(distances)
 
@@ -46,25 +65,26 @@ def _search(
     vectors: Any,
     centre: Any,
     axes: Any,
+    n_head: int,
     sketches: Any,
     norms: Any,
+    kept: Any,
     ids: Any,
     distances: Any,
 ) -> None:
-    bounds = np.empty((TILE, len(norms)), np.float32)  # each less its point's own norm
+    # A bound lacks its point's own norm. Longer rows keep the batch out of one set of the cache.
+    bounds = np.empty((_BATCH, len(norms) + 16), np.float32)
     point = blank_point(vectors)
     minima = np.empty(64, np.float32)
     shortlist = np.empty(len(norms), np.int32)
     for row in range(len(points)):
         if row % _BATCH == 0:
-            own_sketches, own_norms = sketch(
-                points[row : row + _BATCH], centre, axes, sketches.shape[1] - 1
-            )
-        if row % TILE == 0:
-            multiply(own_sketches[row % _BATCH :], sketches, norms, bounds)
+            own_sketches, own_norms = sketch(points[row : row + _BATCH], centre, axes, n_head)
+            pairs, scales = rounded(own_sketches, n_head + 1)
+            multiply_rounded(pairs, scales, sketches, norms, bounds)
         for dimension in range(len(centre)):
             point[dimension] = points[row, dimension]
-        best_ids, best, row_bounds = ids[row], distances[row], bounds[row % TILE]
+        best_ids, best, row_bounds = ids[row], distances[row], bounds[row % _BATCH, : len(norms)]
         best_ids[:], best[:] = len(vectors), np.inf
         # The words with the lowest bounds set a tight limit, which few others then pass.
         limit = _limit_passing(len(best), row_bounds, minima)
@@ -76,7 +96,7 @@ def _search(
                     distance = squared_distance(point, vectors, word)
                     if distance <= best[-1]:
                         offer(word, distance, best_ids, best)
-            limit = best[-1] - own_norms[row % _BATCH]
+            limit = best[-1] - kept * own_norms[row % _BATCH]
 
 
 @inlined

@@ -14,7 +14,7 @@ from codebooklearn.core.sparse import SparseRows
 from codebooklearn.core.threads import split_over_threads
 from codebooklearn.kernels.simd import arrays_of, compiled, count_bits, inlined, prefetch
 
-_RUN = 512
+_RUN, _BUCKETS = 512, 2048
 
 
 def score_postings(
@@ -54,20 +54,21 @@ def _score(
     offsets: Any, photos: Any, values: Any, codes: Any, agreement: Any, multiply: bool, scores: Any,
 ) -> bool:  # fmt: skip
     """Add to `scores`, and say whether every index was in range."""
-    n_parts, last_entry = codes.shape[1], len(query_lists) - 1
+    n_parts = codes.shape[1]
     agreeing, shares = np.empty(_RUN, np.uint64), np.empty(_RUN, np.float32)
     for query in range(len(scores)):
         row = scores[query]
-        for entry in range(query_offsets[query], query_offsets[query + 1]):
-            # Where a list starts must arrive before the list itself can be asked for.
-            prefetch(offsets, max(query_lists[min(entry + 12, last_entry)], 0))
-            upcoming = offsets[max(query_lists[min(entry + 4, last_entry)], 0)]
+        # In order of word, the lists are read from one end of the index to the other.
+        first_entry, end_entry = query_offsets[query], query_offsets[query + 1]
+        in_order = first_entry + _order_of(query_lists[first_entry:end_entry], len(offsets))
+        for turn, entry in enumerate(in_order):
+            upcoming = offsets[query_lists[in_order[min(turn + 6, len(in_order) - 1)]]]
             prefetch(photos, upcoming)
             prefetch(values, upcoming)
             for line in range(0, 48, 16):
                 prefetch(codes, upcoming * n_parts + line)
             own, weight, which = query_values[entry], weights[entry], query_lists[entry]
-            if not weight or which < 0:
+            if not weight:
                 continue
             last, best, end = -1, np.float32(0), offsets[which + 1]
             if not 0 <= offsets[which] <= end <= len(photos):
@@ -91,6 +92,22 @@ def _score(
                         row[photo] += vote - best
                         best = vote
     return True
+
+
+@compiled
+def _order_of(lists: Any, n_lists: int) -> Any:
+    """The places of the entries that have a list, roughly sorted by it: counted into buckets."""
+    starts, scale = np.zeros(_BUCKETS + 1, np.int64), _BUCKETS / n_lists
+    for which in lists:
+        if which >= 0:
+            starts[int(which * scale) + 1] += 1
+    starts = starts.cumsum()
+    order = np.empty(starts[-1], np.int64)
+    for place, which in enumerate(lists):
+        if which >= 0:
+            order[starts[int(which * scale)]] = place
+            starts[int(which * scale)] += 1
+    return order
 
 
 @inlined

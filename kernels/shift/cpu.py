@@ -16,6 +16,7 @@ from codebooklearn.core.threads import split_over_threads
 from codebooklearn.kernels.nearest import Vectors
 from codebooklearn.kernels.nearest.bounds import (
     TILE,
+    float_panels,
     layout_of,
     multiply,
     padded,
@@ -60,13 +61,15 @@ def _by_bounds(
         padded(modes),
         *sketch(modes.numpy(), layout.centre, layout.axes, layout.sketches.shape[1] - 1),
     )
-    theirs = (layout.vectors, layout.sketches, layout.norms, weights.numpy())
+    if "panels" not in points.prepared:
+        points.prepared["panels"] = float_panels(layout.sketches)
+    theirs = (layout.vectors, points.prepared["panels"], layout.norms, weights.numpy())
     kernel = np.float32(min(radius**2, 1e37)), np.float32(falloff)
     sums = np.zeros((_PARTS, len(modes), layout.vectors.shape[1] + 1), np.float32)
     split_over_threads(
         lambda start, stop: _accumulate(*own, *theirs, *kernel, start, stop, sums),
         _PARTS,
-        layout.sketches.size * len(modes),
+        layout.sketches.numel() * len(modes),
     )
     return torch.from_numpy(sums.sum(0)[:, [*range(n_dims), -1]])
 

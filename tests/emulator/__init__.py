@@ -5,7 +5,7 @@
     print(gpu.counts)
 
 It shows wrong answers, mixed devices and wasteful traffic. It says nothing about speed, and it does
-not exercise cuBLAS, cuDNN, NCCL or faiss's GPU code.
+not exercise cuBLAS, cuDNN or NCCL.
 """
 
 from tests.emulator.cards import EIGHT_GB, H100, T4, TOO_OLD, Card

@@ -1,18 +1,14 @@
 """Machines, cards and settings that differ never crash a run or change its answers."""
 
 import csv
-import subprocess
 import warnings
-from types import SimpleNamespace
 
-import faiss
 import numpy as np
 import pytest
 import torch
 
 import codebooklearn as cl
 from codebooklearn.cli.main import main
-from codebooklearn.codebooks import faiss_gpu
 from codebooklearn.core.devices import resolve_device
 from codebooklearn.kernels import verdicts
 from tests.emulator import H100, T4, TOO_OLD, Card, emulated
@@ -220,7 +216,6 @@ def test_doctor_goes_on_after_each_kind_of_failure(monkeypatch, capsys):
         "codebooklearn.cli.doctor.primitives_on", lambda _: ["intersection", "matvec", "triplets"]
     )
     monkeypatch.setattr(torch.linalg, "eigh", fail)
-    monkeypatch.setattr(faiss, "get_num_gpus", lambda: 2)  # the child process finds none, and dies
     with emulated(TOO_OLD, H100, first_use=True):
         assert main(["doctor"]) == 2
     lines = {" ".join(line.split()) for line in capsys.readouterr().out.splitlines()}
@@ -230,20 +225,5 @@ def test_doctor_goes_on_after_each_kind_of_failure(monkeypatch, capsys):
         "matvec cuda:1 Triton FAILED: cusolver error",
         "triplets cuda:1 Triton ok",
         "linear algebra cuda:1 torch FAILED: cusolver error",
-        "search cuda:1 faiss WRONG",
     }
     assert any(line.startswith("torch cuda:0 FAILED") for line in lines)
-
-
-@pytest.mark.parametrize("status", [0, -6], ids=["works", "aborts"])
-def test_kmeans_uses_faiss_on_the_gpu_asked_for_only_if_it_works_there(status, monkeypatch):
-    asked = []
-    monkeypatch.setattr(faiss, "get_num_gpus", lambda: 2)
-    monkeypatch.setattr(subprocess, "run", lambda *_, **__: SimpleNamespace(returncode=status))
-    monkeypatch.setattr(
-        faiss_gpu, "gpu_index", lambda width, gpu: asked.append(gpu) or faiss.IndexFlatL2(width)
-    )
-    with emulated(T4, T4):
-        words = cl.KMeansCodebook(2, device="cuda:1").fit([[0], [2], [20], [22]]).words_
-    assert np.sort(words.ravel()).tolist() == [1, 21]
-    assert asked == ([] if status else [1])
