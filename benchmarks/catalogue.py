@@ -25,6 +25,7 @@ BENCHMARKS = {
         features.decoding,
         features.sift,
         features.keypoints,
+        features.network,
         words.kmeans,
         words.nearest,
         words.encoding,

@@ -1,10 +1,12 @@
-"""Decoding, and dense and keypoint SIFT."""
+"""Decoding, dense and keypoint SIFT, and DINOv2."""
 
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
+from PIL import Image
 from scipy.spatial import KDTree
 
 import codebooklearn as cl
@@ -13,23 +15,32 @@ from benchmarks.inputs import Inputs
 from benchmarks.measuring import Row, Work
 from codebooklearn.core.threads import map_threads
 from codebooklearn.data.pixels import grey_of
+from codebooklearn.features.checkpoints import IMAGENET_MEAN, IMAGENET_SPREAD
 from codebooklearn.kernels.variants import using
 
 
 def decoding(inputs: Inputs) -> Iterator[Row]:
     import cv2
 
-    def theirs(path: Any, flag: int) -> Any:
-        return cv2.resize(cv2.imread(str(path), flag), (320, 240), interpolation=cv2.INTER_AREA)
+    def theirs(path: Any, size: tuple[int, int], factor: int) -> Any:
+        flag = getattr(cv2, f"IMREAD_REDUCED_COLOR_{factor}", cv2.IMREAD_COLOR)
+        return cv2.resize(cv2.imread(str(path), flag), size, interpolation=cv2.INTER_AREA)
 
-    for (width, height), flag in (
-        ((4000, 3000), cv2.IMREAD_REDUCED_COLOR_8),
-        ((640, 480), cv2.IMREAD_COLOR),
-    ):
-        path = inputs.photo((width, height))
-        row = Row("decoding, by Pillow", f"a JPEG of {width:,} x {height:,}, to 320 pixels")
-        row.ours(lambda _, path=path: partial(cl.read_image, path, 320))
-        row.peer("OpenCV", lambda path=path, flag=flag: partial(theirs, path, flag))
+    sides = {4000: (1024, 320), 3072: (1024,), 2048: (1024,), 1024: (640, 320), 640: (448, 320)}
+    for width, side in ((width, side) for width in sides for side in sides[width]):
+        path = inputs.photo((width, width * 3 // 4))
+        row = Row(
+            "decoding, by Pillow", f"a JPEG of {width:,} x {width * 3 // 4:,}, to {side:,} pixels"
+        )
+        pixels = row.ours(
+            lambda _, path=path, side=side: partial(cl.read_image, path, side), devices=["cpu"]
+        )
+        factor = min(2 ** int(np.log2(width / side)), 8)
+        row.peer("OpenCV", partial(partial, theirs, path, pixels.shape[1::-1], factor))
+        of_array = cl.read_image(cl.read_image(path), side)
+        row.notes["grey levels from its array"] = round(
+            np.abs(pixels - of_array.astype(int)).mean(), 2
+        )
         yield row
 
 
@@ -56,6 +67,53 @@ def sift(inputs: Inputs) -> Iterator[Row]:
                 float(np.median((found * reference).sum(1) / norms.clip(min=1e-9))), 4
             )
         yield row
+
+
+def network(inputs: Inputs) -> Iterator[Row]:
+    """The peers get batches of eight photos, which the same threads decode and scale."""
+    if not inputs.data:  # the quick run downloads nothing
+        return
+    from transformers import AutoModel
+
+    paths, extractor = inputs.objects()[:32], cl.DINOv2(max_side=224)
+    model = AutoModel.from_pretrained(extractor.name).eval().requires_grad_(False)
+
+    def pixels(path: Any) -> Any:
+        photo = Image.open(path).convert("RGB").resize((224, 168), Image.Resampling.BICUBIC)
+        return np.float32((np.array(photo) / 255 - IMAGENET_MEAN) / IMAGENET_SPREAD).transpose(
+            2, 0, 1
+        )
+
+    def in_batches(run: Any) -> Work:
+        return lambda: np.vstack(
+            [run(batch) for batch in np.split(np.stack([*map_threads(pixels, paths)]), 4)]
+        )
+
+    def by_onnx_runtime() -> Work:
+        import onnxruntime
+
+        torch.onnx.export(
+            model,
+            (torch.zeros(8, 3, 168, 224),),
+            file := inputs.scratch / "network.onnx",
+            verbose=False,
+        )
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        session = onnxruntime.InferenceSession(file, options)
+        return in_batches(lambda batch: session.run(None, {"pixel_values": batch})[0])
+
+    row = Row("DINOv2-small from files", f"{len(paths)} JPEGs of 640 x 480, to 224 pixels")
+    ours = row.ours(lambda device: partial(extractor.set_params(device=device).transform, paths))
+    theirs = row.peer(
+        "transformers",
+        lambda: in_batches(lambda batch: model(torch.from_numpy(batch)).last_hidden_state),
+    )
+    row.peer("ONNX Runtime", by_onnx_runtime)
+    tokens = theirs[:, 1:].reshape(-1, 384)
+    cosines = (ours.descriptors * tokens).sum(1) / np.linalg.norm(tokens, axis=1)
+    row.notes["mean cosine to transformers"] = round(float(cosines.mean()), 5)
+    yield row
 
 
 def keypoints(inputs: Inputs) -> Iterator[Row]:

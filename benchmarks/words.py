@@ -19,16 +19,21 @@ def kmeans(inputs: Inputs) -> Iterator[Row]:
     for n_words in (inputs.size(2000, 500), 50):
         points = inputs.descriptors(64 * n_words)
         name = f"{len(points):,} SIFT to {n_words:,} words"
-        theirs = partial(faiss.Kmeans(128, n_words, niter=10).train, points.astype(np.float32))
-        for stage, kind in (("k-means, by faiss", cl.KMeansCodebook), ("tree", cl.VocabularyTree)):
+        floats, theirs = points.astype(np.float32), faiss.Kmeans(128, n_words, niter=10)
+        for stage, kind in (("k-means", cl.KMeansCodebook), ("tree", cl.VocabularyTree)):
             row = Row(stage, name)
-            row.ours(
+            book = row.ours(
                 lambda device, kind=kind, n=n_words, x=points: partial(
                     kind(n, device=device).fit, x
                 )
             )
             if kind is cl.KMeansCodebook:
-                row.peer("faiss.Kmeans", lambda theirs=theirs: theirs)
+                row.peer("faiss.Kmeans", partial(partial, theirs.train, floats))
+                ours, peers = (
+                    faiss.knn(floats, words, 1)[0].mean()
+                    for words in (book.words_, theirs.centroids)
+                )
+                row.notes["distortion over theirs"] = round(float(ours / peers), 4)
             yield row
 
 
@@ -38,11 +43,16 @@ def nearest(inputs: Inputs) -> Iterator[Row]:
     training = inputs.descriptors(64_000)
     queries = inputs.descriptors(inputs.size(200_000, 40_000), half=1)
     noise = np.random.default_rng(0).standard_normal((24_000, 384), np.float32)
-    for name, known, new in (
+    cases = [
         (f"{len(queries):,} SIFT", training, queries),
         ("100 SIFT", training, queries[:100]),
         ("20,000 of 384 floats, noise", noise[:4000], noise[4000:]),
-    ):
+    ]
+    if inputs.data:
+        photos = np.random.default_rng(0).permutation(np.array(find_images(inputs.scenes())))[:160]
+        tokens = cl.DINOv2(max_side=224, device="cpu").transform(photos).descriptors
+        cases.append(("15,000 DINOv2 patches", tokens[:-15_000], tokens[-15_000:]))
+    for name, known, new in cases:
         book = cl.KMeansCodebook(2000, n_iterations=5, device="cpu").fit(known)
         row = Row("nearest word", f"{name}, 2,000 words")
         words = row.ours(
@@ -53,7 +63,7 @@ def nearest(inputs: Inputs) -> Iterator[Row]:
             plain=True,
         )
         index, floats = faiss.IndexFlatL2(new.shape[1]), new.astype(np.float32)
-        index.add(book.words_)
+        index.add(book.words_.astype(np.float32))
         theirs = row.peer(
             "faiss", lambda index=index, floats=floats: partial(index.search, floats, 1)
         )

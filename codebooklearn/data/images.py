@@ -49,6 +49,7 @@ type ImageLike = (
 # proper filter does the rest. The result is hard to tell from filtering all the way.
 REDUCING_GAP = 2
 DRAFTING_GAP = 1.5  # the same for the JPEG decoder's own shrinking, which filters as it goes
+_SMOOTH_SIDE = 640  # from this size on, a photo is smooth enough for the decoder to go all the way
 
 TURN_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -153,19 +154,33 @@ def _render(photo: Image.Image, max_side: int | None, may_draft: bool = False) -
     size = fit_within(width, height, max_side)
     extent = None
     if may_draft and size != photo.size:
-        draft = photo.draft(None, (int(size[0] * DRAFTING_GAP), int(size[1] * DRAFTING_GAP)))
+        gap = DRAFTING_GAP if max(size) < _SMOOTH_SIDE else 1
+        draft = photo.draft(None, (int(size[0] * gap), int(size[1] * gap)))
         extent = draft[1] if draft else None
     decode(photo)
     # This must follow decoding, because the TIFF decoder applies the orientation and removes it.
     orientation = _orientation(photo)
 
-    photo = flatten(photo)
+    pixels = resized(flatten(photo), size, extent)
+    if orientation in TURN_UPRIGHT:
+        pixels = np.array(Image.fromarray(pixels).transpose(TURN_UPRIGHT[orientation]))
+    return ScaledImage(pixels, (width, height) if orientation in SIDEWAYS else (height, width))
+
+
+def resized(photo: Image.Image, size: tuple[int, int], extent: Any = None) -> NDArray[np.uint8]:
+    """Scale a grey or RGB photo, or its `extent`, to a new RGB array of this (width, height)."""
+    is_whole = extent in (None, (0, 0, *photo.size))
+    needs_reducing = max(np.divide(photo.size, size)) >= 2 * REDUCING_GAP
+    if size != photo.size and photo.mode == "RGB" and is_whole and not needs_reducing:
+        import torch
+
+        # torch has Pillow's filter too, with the same result to a grey level, in half the time.
+        planes = torch.from_numpy(np.array(photo)[None]).permute(0, 3, 1, 2)
+        scaled = torch.nn.functional.interpolate(planes, size[::-1], mode="bicubic", antialias=True)
+        return np.ascontiguousarray(scaled.permute(0, 2, 3, 1)[0].numpy())
     if size != photo.size:
         photo = photo.resize(size, Image.Resampling.BICUBIC, extent, REDUCING_GAP)
-    if orientation in TURN_UPRIGHT:
-        photo = photo.transpose(TURN_UPRIGHT[orientation])
-    pixels = np.array(photo if photo.mode == "RGB" else photo.convert("RGB"))
-    return ScaledImage(pixels, (width, height) if orientation in SIDEWAYS else (height, width))
+    return np.array(photo if photo.mode == "RGB" else photo.convert("RGB"))
 
 
 def fit_within(width: int, height: int, max_side: int | None) -> tuple[int, int]:

@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 
 from codebooklearn.core.errors import InputError
+from codebooklearn.kernels.linear import linear
+from codebooklearn.kernels.nearest import Vectors
 
 Stamps = tuple[tuple[Path, int, int], ...]
 
@@ -88,9 +90,25 @@ class Backbone(torch.nn.Module):
             return False
 
 
-def pretrained(name: str, device: torch.device) -> Backbone:
+class RoundedLinear(torch.nn.Module):
+    """A linear layer that multiplies in int16 on the CPU."""
+
+    def __init__(self, layer: torch.nn.Linear) -> None:
+        super().__init__()
+        self.weights = Vectors(layer.weight.detach())
+        self.biases = (
+            layer.weight.new_zeros(layer.out_features)
+            if layer.bias is None
+            else layer.bias.detach()
+        )
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return linear(inputs.flatten(0, -2), self.weights, self.biases).view(*inputs.shape[:-1], -1)
+
+
+def pretrained(name: str, device: torch.device, is_rounded: bool) -> Backbone:
     """Return the network. It is loaded again only if its local files have changed."""
-    return _loaded(name, _stamps_of(name), device)
+    return _loaded(name, _stamps_of(name), device, is_rounded and device.type == "cpu")
 
 
 def checkpoint_digest(name: str) -> str | None:
@@ -114,7 +132,7 @@ def _digest_of(stamps: Stamps) -> str:
 
 
 @lru_cache(maxsize=4)
-def _loaded(name: str, stamps: Stamps, device: torch.device) -> Backbone:
+def _loaded(name: str, stamps: Stamps, device: torch.device, is_rounded: bool) -> Backbone:
     source = str(Path(name).expanduser()) if stamps else name if "/" in name else f"timm/{name}"
     try:
         from transformers import AutoModel
@@ -137,4 +155,8 @@ def _loaded(name: str, stamps: Stamps, device: torch.device) -> Backbone:
         preprocessing = ImageProcessingMixin.get_image_processor_dict(source)[0]
     except OSError:  # there is no such file; timm keeps these settings in the network's config
         preprocessing = network.config.to_dict()
+    if is_rounded and network.config.model_type.startswith("dinov2"):  # where it has been checked
+        for path, layer in list(network.named_modules()):
+            if type(layer) is torch.nn.Linear:
+                network.set_submodule(path, RoundedLinear(layer))
     return Backbone(network, preprocessing).to(device)

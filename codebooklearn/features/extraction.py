@@ -18,7 +18,7 @@ from codebooklearn.core.distributed import map_blocks, world
 from codebooklearn.core.errors import InputError, UnreadableImageError
 from codebooklearn.core.image_batch import ImageBatch
 from codebooklearn.core.memory import holding_budget, map_chunks
-from codebooklearn.core.threads import map_threads
+from codebooklearn.core.threads import map_cores, map_threads
 from codebooklearn.core.transfers import joined
 from codebooklearn.data.images import ImageLike, Region, fit_within, read_scaled
 from codebooklearn.features.store import BagStore
@@ -69,6 +69,7 @@ class Extraction:
     thumbnail_side: int | None
     cache: BagStore | None
     skip_unreadable: bool
+    runs_a_network: bool
 
     def __post_init__(self) -> None:
         is_lone_gpu = self.device.type == "cuda" and not world().is_distributed
@@ -87,7 +88,8 @@ class Extraction:
 
     def _batches(self, images: list[ImageLike]) -> Iterator[Batch]:
         if self.batch_size is None:
-            yield from map_threads(lambda image: self._finish([self._decode(image)]), images)
+            spread = map_cores if self.runs_a_network else map_threads
+            yield from spread(lambda image: self._finish([self._decode(image)]), images)
             return
         if all(map(self._is_ready, images)):  # handing them to threads would take longer
             decoded: Iterator[_Decoded | Bag | StoredBag] = map(self._decode, images)

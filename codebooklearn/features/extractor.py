@@ -89,6 +89,7 @@ class Extractor(Estimator):
     batch_size: int | None = None
     is_thread_safe = False
     _thumbnail_side: int | None = 128
+    _runs_a_network = False
 
     def describe(self, images: Sequence[NDArray[np.uint8]], device: torch.device) -> list[Any]:
         """Compute the descriptors of a batch of images. A subclass must define this method.
@@ -298,6 +299,7 @@ class Extractor(Estimator):
             self._thumbnail_side,
             BagStore(cache, fingerprint) if fingerprint else None,
             skip_unreadable,
+            self._runs_a_network,
         )
 
 

@@ -18,7 +18,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from codebooklearn.core.arrays import as_tensor
-from codebooklearn.core.checks import check_integer
+from codebooklearn.core.checks import check_choice, check_integer
 from codebooklearn.core.errors import InputError
 from codebooklearn.core.image_batch import ImageBatch
 from codebooklearn.core.locks import fork_safe_lock
@@ -43,6 +43,9 @@ _one_at_a_time = fork_safe_lock()
 class NetworkFeatures(Extractor, ABC):
     """The base class of extractors that run a network on batches of equally shaped photos."""
 
+    precision = "auto"
+    _runs_a_network = True
+
     @abstractmethod
     def _network(self, device: torch.device) -> tuple[torch.nn.Module, int]:
         """Return the network on this device, and its stride in pixels."""
@@ -50,7 +53,7 @@ class NetworkFeatures(Extractor, ABC):
     def _device_for_photos(self, n_photos: int) -> torch.device:
         return self._device  # even a single photo is worth sending to a GPU
 
-    def _batch_size(self, device: torch.device) -> int:
+    def _batch_size(self, device: torch.device) -> int | None:
         return self.batch_size or _USUAL_BATCH[device.type]
 
     def describe(self, images: Sequence[NDArray[np.uint8]], device: torch.device) -> Features:
@@ -70,7 +73,8 @@ class NetworkFeatures(Extractor, ABC):
             angle), in pixels of the given array and in radians. A pretrained network also gives the
             image's global descriptor.
         """
-        return _describe(*self._network(device), images, self.max_side, device)
+        in_half = device.type == "cuda" and self.precision == "auto"
+        return _describe(*self._network(device), images, self.max_side, device, in_half)
 
 
 @register("module")
@@ -162,7 +166,7 @@ class DINOv2(NetworkFeatures):
 
     The descriptors are normalised to unit length. Each photo also gets a global descriptor: the
     class token, if there is one, and the mean of the patches. This extractor needs the transformers
-    package, and on a GPU the network runs in half precision.
+    package.
 
     Parameters
     ----------
@@ -172,8 +176,12 @@ class DINOv2(NetworkFeatures):
     max_side : int, default=336
         Every photo is scaled up or down so that its longer side is about this many pixels. It is
         then stretched to a square if the network takes only one size.
+    precision : {"auto", "float32"}, default="auto"
+        With "auto", a GPU computes in half precision, and on the CPU the linear layers of DINOv2
+        multiply in int16. Either moves a descriptor by a few thousandths of its length.
     batch_size : int, default=None
-        The largest number of images in a batch. None means 4 on the CPU and 128 on a GPU.
+        The largest number of images in a batch. None means 128 on a GPU, and one photo on each of
+        the CPU's threads.
     device : str, default="auto"
         Where to compute: "auto", "cpu", "cuda" or "cuda:n". "auto" uses a supported GPU if there is
         one.
@@ -200,13 +208,23 @@ class DINOv2(NetworkFeatures):
         name: str = "facebook/dinov2-small",
         *,
         max_side: int = 336,
+        precision: str = "auto",
         batch_size: int | None = None,
         device: str = "auto",
     ) -> None:
         self.name = name
         self.max_side = max_side
+        self.precision = precision
         self.batch_size = batch_size
         self.device = device
+
+    def check_settings(self) -> None:
+        """Raise `InputError` if a parameter is invalid."""
+        super().check_settings()
+        check_choice("precision", self.precision, ["auto", "float32"])
+
+    def _batch_size(self, device: torch.device) -> int | None:
+        return self.batch_size if device.type == "cpu" else super()._batch_size(device)
 
     def _network(self, device: torch.device) -> tuple[torch.nn.Module, int]:
         if self.checkpoint_digest_ not in (None, checkpoint_digest(self.name)):
@@ -215,7 +233,7 @@ class DINOv2(NetworkFeatures):
                 "that one back, or train the model again"
             )
         with _one_at_a_time:
-            network = pretrained(self.name, device)
+            network = pretrained(self.name, device, self.precision == "auto")
         return network, network.stride
 
     def _pin(self) -> None:
@@ -232,6 +250,7 @@ def _describe(
     images: Sequence[NDArray[np.uint8]],
     side: int,
     device: torch.device,
+    in_half: bool,
 ) -> Features:
     square = network.fixed_side if isinstance(network, Backbone) else None
     batch = ImageBatch.pack(images, device)
@@ -246,7 +265,9 @@ def _describe(
             inputs = ImageBatch.pack(list(resized), device)
         else:
             inputs = batch
-        maps, wholes = _feature_maps(network, inputs.to(device).pixels.view(-1, *shape, 3), stride)
+        maps, wholes = _feature_maps(
+            network, inputs.to(device).pixels.view(-1, *shape, 3), stride, in_half
+        )
         frames = [_frames(*shapes[number], *maps.shape[1:3]) for number in numbers]
         kind: Any = DescribedWhole if wholes else Described
         features |= zip(numbers, map(kind, maps.flatten(1, 2), frames, *wholes), strict=True)
@@ -269,7 +290,7 @@ def _resized(pixels: NDArray[np.uint8], shape: tuple[int, int]) -> NDArray[np.ui
 
 
 def _feature_maps(
-    network: torch.nn.Module, pixels: Tensor, stride: int
+    network: torch.nn.Module, pixels: Tensor, stride: int, in_half: bool
 ) -> tuple[Tensor, list[Tensor]]:
     """Turn a batch of uint8 RGB images into unit vectors: (images, rows, columns, n_dims).
 
@@ -284,8 +305,8 @@ def _feature_maps(
         result = _forward(network, batch, in_half)
         return result if is_pretrained else [result]
 
-    output, *wholes = run(in_half=batch.is_cuda)
-    if batch.is_cuda and isinstance(output, Tensor) and not output.isfinite().all():
+    output, *wholes = run(in_half)
+    if in_half and isinstance(output, Tensor) and not output.isfinite().all():
         output, *wholes = run(in_half=False)  # half precision overflows at 65,504
 
     rows, columns = batch.shape[2] // stride, batch.shape[3] // stride
@@ -306,6 +327,9 @@ def _feature_maps(
 
 def _forward(network: torch.nn.Module, batch: Tensor, in_half: bool) -> Any:
     precision = torch.autocast("cuda", torch.float16) if in_half else nullcontext()
+    if isinstance(network, Backbone):  # which is ours, and never in training mode
+        with torch.no_grad(), precision:
+            return network(batch)
     with _one_at_a_time, torch.no_grad(), precision:
         modes = {part: part.training for part in network.modules()}
         try:

@@ -44,7 +44,7 @@ _BY_INTERSECTION = {"similarity": "intersection"}
 _LANDMARKS = {"n_landmarks": 5000, "random_state": 0}  # the first files of format 1 lack these
 _NEW_PARAMETERS: dict[str, dict[str, Any]] = {
     "CodewordWeights": _BY_INTERSECTION | _LANDMARKS,
-    "DINOv2": {"batch_size": None},
+    "DINOv2": {"batch_size": None, "precision": "float32"},
     "EqualWeights": _BY_INTERSECTION,
     "IdfWeights": _BY_INTERSECTION,
     "ImageClassifier": {"encoder": None, "letter_case": "auto", "known_share": 0.9},

@@ -23,6 +23,7 @@ ANSWERS = json.loads((CLASSES / "answers.json").read_text())
 ANSWERS["unfitted_model"] = (
     "ImageClassifier(levels=2, n_assignments=3, power=0.5, weights=CodewordWeights(c=5))"
 )
+ANSWERS["dinov2"] = ANSWERS["dinov2"].replace(")", ", precision='float32')", 1)
 WITH_TENSORS = [name for name in ANSWERS if any((CLASSES / name).glob("*.safetensors"))]
 
 
