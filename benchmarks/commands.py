@@ -21,14 +21,14 @@ from benchmarks.measuring import Row, gigabytes_of
 
 
 class Task(NamedTuple):
-    n_words: int
+    n_words: int | None
     command: str
     use: Callable[[Any, Path], Any]
 
 
 TASKS = {
     "classify": Task(256, "predict", lambda model, photo: model.predict([photo])),
-    "search": Task(16_384, "search", lambda model, photo: model.search([photo])),
+    "search": Task(None, "search", lambda model, photo: model.search([photo])),
     "localize": Task(1000, "localize", lambda model, photo: model.segment(photo)),
 }
 _QUERIES = 20
@@ -37,6 +37,10 @@ _QUERIES = 20
 def start_up(inputs: Inputs) -> Iterator[Row]:
     demo = ["demo", f"output={inputs.scratch / 'demo'}", "overwrite=true"]
     yield command("--help", "", ["--help"])
+    floor = Row("importing torch and scikit-learn", "what every other command needs")
+    program = [sys.executable, "-c", "import torch, sklearn.base"]
+    floor.ours(lambda _: partial(subprocess.run, program, check=True), devices=["cpu"])
+    yield floor
     yield command("doctor", "", ["doctor"])
     yield command("demo", "90 composed scenes", demo)
     nothing_compiled = {"NUMBA_CACHE_DIR": str(inputs.scratch / "compiled")}
@@ -96,9 +100,10 @@ def _at_each_size(inputs: Inputs, task: str) -> Iterator[Row]:
 
 def _training(inputs: Inputs, task: str, n_photos: int) -> list[str]:
     places = [f"data={inputs.table(n_photos)}", f"output={inputs.scratch / task}", "overwrite=true"]
-    n_words = inputs.size(TASKS[task].n_words, 200)
+    n_words = TASKS[task].n_words if inputs.data else 200
+    size = [f"codebook.n_words={n_words}"] if n_words else []
     encoder = ["encoder=fisher"] * (task == "classify")
-    return ["train", f"task={task}", *encoder, f"codebook.n_words={n_words}", *places]
+    return ["train", f"task={task}", *encoder, *size, *places]
 
 
 def _uses(inputs: Inputs, task: str, model_name: str) -> Iterator[Row]:
@@ -130,6 +135,8 @@ def _uses(inputs: Inputs, task: str, model_name: str) -> Iterator[Row]:
         (row := Row(f"{action}: {task}", model_name)).ours(work)
         yield row
     if task == "search":
+        crops = f"data={inputs.scratch / 'crops'}"
+        yield command("sync", f"nothing to do; {model_name}", ["sync", f"model={folder}", crops])
         given = [f"model={folder}", f"data={photos[0]}"]
         yield command(
             "add, then remove", f"one photo; {model_name}", ["add", *given], ["remove", *given]

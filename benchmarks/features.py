@@ -27,7 +27,7 @@ def decoding(inputs: Inputs) -> Iterator[Row]:
         return cv2.resize(cv2.imread(str(path), flag), size, interpolation=cv2.INTER_AREA)
 
     sides = {4000: (1024, 320), 3072: (1024,), 2048: (1024,), 1024: (640, 320), 640: (448, 320)}
-    for width, side in ((width, side) for width in sides for side in sides[width]):
+    for width, side in ((old, new) for old in sides for new in sides[old]):
         path = inputs.photo((width, width * 3 // 4))
         row = Row(
             "decoding, by Pillow", f"a JPEG of {width:,} x {width * 3 // 4:,}, to {side:,} pixels"

@@ -23,7 +23,6 @@ Check = tuple[str, str, Callable[[], bool]]
 
 _PACKAGES = {
     "faiss-cpu",
-    "faiss-gpu",
     "hydra-core",
     "kornia",
     "numba",

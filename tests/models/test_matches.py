@@ -79,6 +79,17 @@ def test_a_photo_that_is_half_changed_still_matches(collection, textures):
     assert matched(collection.search([changed])) == [[3]]
 
 
+def test_a_view_like_the_query_outranks_one_with_more_inliers(textures):
+    query = textures[0]
+    veiled = query.copy()
+    veiled.paste(textures[8].crop((0, 0, 120, 300)))
+    photos = {"turned": query.rotate(90, expand=True), "veiled": veiled, "other": textures[1]}
+    model = cl.ImageSearch(kinds=False, expand=False).fit(photos.values(), ids=photos)
+    assert matched(model.search([query])) == [["veiled", "turned"]]
+    model.set_params(prefer_like_views=False)
+    assert matched(model.search([query])) == [["turned", "veiled"]]
+
+
 def test_a_box_is_described_by_itself(collection, textures, rng, tmp_path):
     page = Image.fromarray(rng.integers(2, size=(135, 240), dtype=np.uint8) * 255).resize(
         (1920, 1080)
