@@ -9,8 +9,9 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/codebooklearn demo output=runs/demo overwrite=true
 
+# Two processes share the cores, so torch's idle threads must sleep instead of spinning.
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -q
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q --numprocesses 2 --dist loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -9,7 +9,7 @@ import pytest
 import codebooklearn as cl
 from codebooklearn import similarity
 from codebooklearn.core.sampling import landmarks
-from codebooklearn.matching import index, segment_list
+from codebooklearn.matching import segment_list
 from codebooklearn.models import validation
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -62,7 +62,7 @@ def test_an_index_past_the_budget_lies_on_disk_and_answers_alike(many_bags, monk
     cl.save(search, tmp_path)
     for model in (search, cl.load(tmp_path)):
         assert model.search(many_bags[::80]).ids == expected.ids
-    monkeypatch.setattr(index, "_VISITS_WORTH_THREADS", 0)
+    monkeypatch.setattr("codebooklearn.core.threads._OPERATIONS_WORTH_A_THREAD", 1)
     assert search.search(many_bags[:1]).scores == expected.scores[:1]
 
 

@@ -33,7 +33,9 @@ def duplicates(
             photos = dict.fromkeys(map(absolute, read_photos(str(data))))
             index = ImageSearch(kinds=False, skip_unreadable=True, device=device).fit(photos)
             note_skipped(index.skipped_)
-        groups = index.duplicates()
+        groups, n_photos = index.duplicates(), index.index_.n_photos
+    if report:
+        write_page(report, "Duplicates", lambda: of_duplicates(groups, n_photos))
 
     header = ["group", "id", "best"]
     rows = [
@@ -47,9 +49,6 @@ def duplicates(
         write_table(sys.stdout, header, rows)
     else:
         print_table(header, rows)
-    n_photos = index.index_.n_photos
     note(
         f"groups: {len(groups):,}; spare copies: {len(rows) - len(groups):,} of {n_photos:,} photos"
     )
-    if report:
-        write_page(report, "Duplicates", lambda: of_duplicates(groups, n_photos))

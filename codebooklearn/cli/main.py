@@ -6,14 +6,34 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from contextlib import ExitStack, redirect_stderr, redirect_stdout
+from contextlib import ExitStack, redirect_stderr, redirect_stdout, suppress
 from importlib import import_module
+from typing import Any, TextIO, cast
 
 from codebooklearn import __version__
 from codebooklearn.cli.errors import fail
 from codebooklearn.cli.help import COMMANDS, overview
 from codebooklearn.core.checks import check_choice
 from codebooklearn.core.errors import InputError
+
+
+class _Output:
+    """Standard output that outlasts its reader, so that `train | head` still saves the model."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        with suppress(BrokenPipeError):
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with suppress(BrokenPipeError):
+            self._stream.flush()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
 
 
 def run() -> int:
@@ -64,6 +84,7 @@ def _run(name: str, overrides: list[str]) -> None:
         gc.freeze()
         gc.enable()
     with ExitStack() as stack:
+        stack.enter_context(redirect_stdout(cast(TextIO, _Output(sys.stdout))))
         if stack.enter_context(together()) > 0:  # the first process speaks for all
             stack.enter_context(redirect_stdout(io.StringIO()))
             stack.enter_context(redirect_stderr(io.StringIO()))

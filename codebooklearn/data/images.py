@@ -154,7 +154,8 @@ def _render(photo: Image.Image, max_side: int | None, may_draft: bool = False) -
     size = fit_within(width, height, max_side)
     extent = None
     if may_draft and size != photo.size:
-        gap = DRAFTING_GAP if max(size) < _SMOOTH_SIDE else 1
+        is_halved = (width, height) == (2 * size[0], 2 * size[1])  # so no filter need follow
+        gap = 1 if is_halved or max(size) >= _SMOOTH_SIDE else DRAFTING_GAP
         draft = photo.draft(None, (int(size[0] * gap), int(size[1] * gap)))
         extent = draft[1] if draft else None
     decode(photo)

@@ -25,7 +25,7 @@ from codebooklearn.matching.postings import Postings
 from codebooklearn.matching.verification import Match, boosted, verify
 
 MOST_EXPANSIONS = 10
-_INLIERS_PER_ALIGNMENT = 15
+_INLIERS_PER_ALIGNMENT = 40
 _RIVAL_SHARE = 0.5  # of the best match's inliers
 
 
@@ -71,7 +71,7 @@ class Reranking:
                 self.matches[query][row] = match
 
     def favour_aligned(self, min_inliers: int) -> None:
-        """Favour candidates whose keypoints are as upright and as large as the query's.
+        """Favour candidates whose keypoints are as upright, as large and as high as the query's.
 
         Most photos are upright, so this tells much where few matches survive, as between night and
         day. If the query has a match, it decides only among that one's rivals, and so picks the

@@ -30,6 +30,7 @@ MOST_ZOOM, STEADYING = 8, 1e-6
 MOST_RADIANS = 4 * math.pi  # angles beyond two full turns can only be degrees
 # How much a keypoint turns, in radians, and grows, in log size, between two like views of a place.
 USUAL_TURN, USUAL_ZOOM = 0.25, 0.3
+USUAL_RISE = 0.05  # and how far it moves up or down, as a share of the photo's extent
 # Entries' values are normalised, so this makes a match weigh 1 between photos of the usual size.
 USUAL_KEYPOINTS, MOST_WEIGHT = 2000, 2.0
 
@@ -57,7 +58,8 @@ class Verified:
     """Each candidate's inliers, and the map `[x, y, 1] @ affine` from its pixels to the query's.
 
     Its alignment is the weight of its matches, inliers or not, whose keypoints have about the same
-    angle, and the same size beside their photos (weak geometric consistency, Jégou et al. 2008).
+    angle, and the same size and height beside their photos. That extends the weak geometric
+    consistency of Jégou et al. (2008): a level camera moves sideways far more than up or down.
     """
 
     offsets: Tensor
@@ -117,7 +119,7 @@ def affine_inliers(
     alignments = extents.new_zeros(len(candidates))
     if turn:
         usual_zooms = extents / _extents(photos, photo_frames)[candidates[:, 1]][candidate_index]
-        alignments = _alignments(chosen, usual_zooms)
+        alignments = _alignments(chosen, usual_zooms, extents)
 
     is_alike, is_inlier = _best_similarity(chosen, rough * extents, turn)
     sources = torch.column_stack([theirs, torch.ones_like(candidate_index)]).double()
@@ -147,9 +149,11 @@ def _extents(photos: SparseRows, frames: Tensor) -> Tensor:
     return extents.clamp(min=1e-6)
 
 
-def _alignments(matches: _Matches, usual_zooms: Tensor) -> Tensor:
+def _alignments(matches: _Matches, usual_zooms: Tensor, extents: Tensor) -> Tensor:
     logs = (_ratios_of_frames(matches) / usual_zooms).log()
     squares = (logs.real / USUAL_ZOOM).square() + (logs.imag / USUAL_TURN).square()
+    rises = (matches.ours[:, 1] - usual_zooms * matches.theirs[:, 1]) / extents
+    squares += (rises / USUAL_RISE).square()
     return sum_runs(matches.weights * (-squares / 2).exp().nan_to_num(), matches.offsets)
 
 

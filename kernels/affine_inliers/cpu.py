@@ -73,7 +73,8 @@ def _verify(
                 values = queries[1][query_entries[match]] * photos[1][photo_entries[match]]
                 weight = min(plain.USUAL_KEYPOINTS * values, plain.MOST_WEIGHT)
                 weight *= agreement[distances[match]]
-                alignments[candidate] += weight * _uprightness(ratios[place] / usual_zoom)
+                rise = (ours[place, 1] - usual_zoom * theirs[place, 1]) / extent
+                alignments[candidate] += weight * _likeness(ratios[place], usual_zoom, rise)
 
         is_alike, agrees = _best_similarity(ours, theirs, ratios, rough * extent, turn)
         for reach in (2 * fine, fine, fine):
@@ -149,9 +150,11 @@ def _radians_per_unit(frames: Any) -> float:
 
 
 @inlined
-def _uprightness(ratio: complex) -> float:
-    zoom, turn = math.log(abs(ratio)) / plain.USUAL_ZOOM, cmath.phase(ratio) / plain.USUAL_TURN
-    return math.exp(-(zoom**2 + turn**2) / 2) if abs(zoom) < 10 else 0.0
+def _likeness(ratio: complex, usual_zoom: float, rise: float) -> float:
+    zoom = math.log(abs(ratio) / usual_zoom) / plain.USUAL_ZOOM
+    turn = cmath.phase(ratio) / plain.USUAL_TURN
+    squares = zoom**2 + turn**2 + (rise / plain.USUAL_RISE) ** 2
+    return math.exp(-squares / 2) if abs(zoom) < 10 else 0.0
 
 
 @compiled

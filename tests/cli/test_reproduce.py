@@ -56,7 +56,12 @@ def sets(tmp_path_factory, folder, scenes, pictures):
 
 
 CASES = {
-    "scene15": ("classes", "n_training=5 n_words=300 n_few_words=20 n_triplets=300", "SVM", 70),
+    "scene15": (
+        "classes",
+        "repeats=4 n_training=5 n_words=300 n_few_words=20 n_triplets=300",
+        "SVM",
+        70,
+    ),
     "graz": ("classes", "repeats=4 n_words=60 n_triplets=300", "SVM", 70),
     "convergence": ("classes", "rounds=2 n_training=5 n_words=60 n_triplets=300", "round 2", 50),
     "oxford": ("oxford", "n_positives=2", "default search for the object", 90),

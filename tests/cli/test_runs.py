@@ -2,7 +2,9 @@
 
 import csv
 import json
+import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -114,3 +116,12 @@ def test_a_saved_vocabulary_is_used_again(run, folder, photos):
     for model in (cl.load("run"), cl.load("repeated"), in_python):
         assert np.array_equal(model.codebook_.words_, words)
         assert len(model.predict(photos[:2])) == 2
+
+
+def test_a_reader_that_stops_early_does_not_cost_the_model(folder, tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    words = ["train", "task=search", "kinds=false", f"data={folder}", f"output={tmp_path / 'run'}"]
+    subprocess.run([sys.executable, "-um", "codebooklearn", *words], stdout=writer, check=True)
+    os.close(writer)
+    assert cl.load(tmp_path / "run").index_.n_photos == 24
