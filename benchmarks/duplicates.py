@@ -71,12 +71,12 @@ EDITS: list[Callable[[Image.Image, Rng], Image.Image]] = [
 ]  # fmt: skip
 
 
-def make_copies(photos: Sequence[Path], folder: Path) -> dict[str, str]:
+def make_copies(photos: Sequence[Path], folder: Path, seed: int) -> dict[str, str]:
     """Write the copies into `folder`, and return the original of each."""
     folder.mkdir(parents=True, exist_ok=True)
 
     def copies_of(number: int) -> dict[str, str]:
-        rng, copies = np.random.default_rng(number), {}
+        rng, copies = np.random.default_rng([seed, number]), {}
         for turn in range(rng.integers(1, 4)):
             chosen = np.sort(rng.choice(len(EDITS), rng.integers(1, 3), replace=False))
             photo = Image.fromarray(cl.read_image(photos[number]))
@@ -87,7 +87,7 @@ def make_copies(photos: Sequence[Path], folder: Path) -> dict[str, str]:
             copies[str(path)] = str(photos[number])
         return copies
 
-    made = map_threads(copies_of, range(0, len(photos), 3))
+    made = map_threads(copies_of, range(seed % 3, len(photos), 3))
     return {copy: original for copies in made for copy, original in copies.items()}
 
 
@@ -126,14 +126,10 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.duplicates", description=__doc__)
     parser.add_argument("folders", type=Path, nargs="+")
     parser.add_argument("--work", type=Path, required=True, help="where the copies are written")
-    parser.add_argument("--half", type=int, choices=(0, 1), default=1, help="0 is for development")
+    parser.add_argument("--seed", type=int, default=1, help="it chooses the originals and edits")
     options = parser.parse_args()
-    photos = [
-        photo
-        for folder in options.folders
-        for photo in np.array_split(np.array(find_images(folder)), 2)[options.half]
-    ]
-    originals = make_copies(photos, options.work)
+    photos = [photo for folder in options.folders for photo in find_images(folder)]
+    originals = make_copies(photos, options.work, options.seed)
     paths, truth = [*map(str, photos), *originals], true_pairs(originals)
     groups = cl.ImageSearch(kinds=False, cache=options.work / "cache").fit(paths).duplicates()
     found = pairs_within(groups)

@@ -7,6 +7,7 @@ very same keypoints recur, to a hundredth of their size, all over the part that 
 
 import numpy as np
 
+from codebooklearn.core.arrays import Integers
 from codebooklearn.matching.keypoint_pairs import Mask, Rows, pairs_within
 
 FEWEST_INLIERS = 6
@@ -18,9 +19,9 @@ _SAME_PLACE, _SAME_SIZE, _SAME_ANGLE = 0.05, 0.12, 0.25
 _LEAST_REPEATED, _LEAST_REPEATED_LOCALLY = 0.15, 0.1
 _LEAST_OVERLAP = 0.5  # of the keypoints of one of the photos
 _LEAST_THICKNESS = 0.12  # twins along one line are a caption that both photos were given
-# The twins' median distance as a share of their size, plus how far the map is from a similarity.
-# Heavy compression raises the first, and a slight change of viewpoint raises both.
-_MOST_INEXACTNESS, _OF_A_STRETCH = 0.017, 0.006
+# The twins' median distance as a share of their size, plus how far the map is from a similarity,
+# plus its bend. Heavy compression raises the first, and a slight change of viewpoint all three.
+_MOST_INEXACTNESS, _OF_A_STRETCH = 0.016, 0.006
 
 
 def is_same_picture(ours: Rows, theirs: Rows, inliers: Rows, affine: Rows) -> bool:
@@ -47,8 +48,8 @@ def is_same_picture(ours: Rows, theirs: Rows, inliers: Rows, affine: Rows) -> bo
     has_twin = np.isfinite(misses)
     return bool(
         has_twin.sum() >= max(_FEWEST_TWINS, _LEAST_REPEATED * len(large))
-        and np.median(misses[has_twin]) + skew <= _MOST_INEXACTNESS
         and _are_everywhere(large[:, :2], has_twin)
+        and np.median(misses[has_twin]) + skew + _bend(sparser, denser) <= _MOST_INEXACTNESS
     )
 
 
@@ -75,15 +76,42 @@ def _within(points: Rows, frames: Rows) -> Mask:
     return inside
 
 
-def _distances_to_twins(frames: Rows, others: Rows) -> Rows:
-    """Each keypoint's distance to its twin as a share of its size, or infinity if it has none."""
+def _twins(frames: Rows, others: Rows) -> tuple[Integers, Rows]:
+    """The rows that have a twin, and their shifts from it as shares of their size."""
     rows, near = pairs_within(frames, others, _SAME_PLACE * frames[:, 2])
     own, other = frames[rows], others[near]
     is_twin = np.abs(np.log(own[:, 2] / other[:, 2])) < _SAME_SIZE
     is_twin &= np.cos(own[:, 3] - other[:, 3]) > np.cos(_SAME_ANGLE)
-    distances = np.full(len(frames), np.inf)
-    np.minimum.at(distances, rows[is_twin], (np.hypot(*(own - other).T[:2]) / own[:, 2])[is_twin])
+    return rows[is_twin], ((own - other)[:, :2] / own[:, 2:3])[is_twin]
+
+
+def _distances_to_twins(frames: Rows, others: Rows) -> Rows:
+    """Each keypoint's distance to its twin as a share of its size, or infinity if it has none."""
+    (rows, shifts), distances = _twins(frames, others), np.full(len(frames), np.inf)
+    np.minimum.at(distances, rows, np.hypot(*shifts.T))
     return distances
+
+
+def _bend(frames: Rows, others: Rows) -> float:
+    """The root mean square of the twins' shifts that a cubic map explains and an affine one cannot.
+
+    A far building looks all but the same to everyone who photographs it from one spot. But lenses
+    and perspective shift neighbouring keypoints alike, whereas a copy shifts them at random.
+    """
+    rows, shifts = _twins(frames, others)
+    # SIFT repeats a keypoint at several angles, and those repeats would pass for a pattern.
+    points, distinct = np.unique(frames[rows, :2].round(2), axis=0, return_index=True)
+    x, y = ((points - points.mean(0)) / points.std()).T
+    terms = [x ** (degree - power) * y**power for degree in range(4) for power in range(degree + 1)]
+    design, shifts = np.column_stack(terms) / frames[rows[distinct], 2:3], shifts[distinct]
+
+    def variance_left(n_terms: int) -> float:
+        misses = shifts - design[:, :n_terms] @ np.linalg.lstsq(design[:, :n_terms], shifts)[0]
+        return float(np.square(misses).sum() / max(len(shifts) - n_terms, 1))
+
+    if len(shifts) < 2 * len(terms):  # a cubic would fit so few whatever they were
+        return 0.0
+    return float(np.sqrt(max(variance_left(3) - variance_left(len(terms)), 0)))
 
 
 def _are_everywhere(points: Rows, has_twin: Mask) -> bool:

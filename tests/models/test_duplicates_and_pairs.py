@@ -5,6 +5,7 @@ import h5py
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFont, ImageOps
+from scipy.ndimage import map_coordinates
 
 import codebooklearn as cl
 from benchmarks.duplicates import EDITS
@@ -52,6 +53,14 @@ def test_each_edit_is_a_copy_and_another_shot_is_not(pictures, rng, device):
     groups = fitted(photos, device=device).duplicates()
     assert sorted(map(sorted, groups)) == sorted([e.__name__, f"{e.__name__} copy"] for e in EDITS)
     assert {"cropped", "resized"} <= {group[0] for group in groups}
+
+
+def test_a_shot_from_the_same_spot_through_another_lens_is_no_copy(pictures):
+    photo = np.array(ImageOps.scale(pictures[0], 3), float)
+    points = np.indices(photo.shape) - np.reshape(photo.shape, (2, 1, 1)) / 2
+    barrel = 14 * points * np.square(points).sum(0) / np.hypot(*points).max() ** 3
+    shot = map_coordinates(photo, np.indices(photo.shape) + barrel, order=1, mode="nearest")
+    assert fitted({"photo": photo, "shot": shot}).duplicates() == []
 
 
 def test_a_shared_caption_makes_no_copies(pictures):
