@@ -128,7 +128,8 @@ def main() -> None:
     parser.add_argument("--work", type=Path, required=True, help="where the copies are written")
     parser.add_argument("--seed", type=int, default=1, help="it chooses the originals and edits")
     options = parser.parse_args()
-    photos = [photo for folder in options.folders for photo in find_images(folder)]
+    # A photo that two of the folders hold under one name is taken once.
+    photos = [*{p.name: p for folder in options.folders for p in find_images(folder)}.values()]
     originals = make_copies(photos, options.work, options.seed)
     paths, truth = [*map(str, photos), *originals], true_pairs(originals)
     groups = cl.ImageSearch(kinds=False, cache=options.work / "cache").fit(paths).duplicates()

@@ -38,8 +38,8 @@ def orient(layers: Any, points: Any, rows: Any, angles: Any) -> None:
         counts[:] = 0
         for first in range(n // _STREAMS):
             for stream in range(_STREAMS):
-                place = np.uint32(first + stream * (n // _STREAMS))
-                counts[bins[place]] += weights[place]
+                sample = np.uint32(first + stream * (n // _STREAMS))
+                counts[bins[sample]] += weights[sample]
         counts[3] += counts[3 + BINS]
         for place in range(3):
             counts[place], counts[3 + BINS + place] = counts[BINS + place], counts[3 + place]
@@ -70,23 +70,18 @@ def describe(layers: Any, points: Any, rows: Any, descriptors: Any) -> None:
         to_own_turn = _F(8 - angle / 45)
         for place in range(n):
             u, v, turn = us[place] + _F(2.5), vs[place] + _F(2.5), turns[place] + to_own_turn
-            column, line, orientation = min(np.int32(u), 4), min(np.int32(v), 4), np.int32(turn)
-            us[place], vs[place], turns[place] = (
-                u - _F(column),
-                v - _F(line),
-                turn - _F(orientation),
-            )
+            column, line = np.minimum(np.int32(u), 4), np.minimum(np.int32(v), 4)
+            orientation = np.int32(turn)
+            us[place], vs[place] = u - _F(column), v - _F(line)
+            turns[place] = turn - _F(orientation)
             bins[place] = 8 * (8 * (5 * line + column) + orientation % 8)
         corners[:] = 0
         for first in range(n // _STREAMS):
             for stream in range(_STREAMS):
-                place = np.uint32(first + stream * (n // _STREAMS))
-                shares = _shares(0, vs[place]) * _shares(1, us[place]) * _shares(2, turns[place])
-                store(
-                    corners,
-                    bins[place],
-                    load(corners, bins[place], 8) + splat(weights[place], 8) * shares,
-                )
+                sample = np.uint32(first + stream * (n // _STREAMS))
+                shares = _shares(0, vs[sample]) * _shares(1, us[sample]) * _shares(2, turns[sample])
+                sums = load(corners, bins[sample], 8) + splat(weights[sample], 8) * shares
+                store(corners, bins[sample], sums)
         _gather_corners(corners, cells)
         _normalise(cells.reshape(-1), descriptors[row])
 

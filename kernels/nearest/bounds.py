@@ -182,7 +182,8 @@ def _leading_axes(centred: Tensor) -> Tensor:
         variances, axes = (part.flip(-1) for part in torch.linalg.eigh(sample.T @ sample))
         n_head = int((variances.cumsum(0) < _HEAD_VARIANCE * variances.sum()).sum()) + 1
         if n_head * (n_words + 2 * n_dims) < n_dims * n_words:
-            return axes[:, :n_head].float()
+            head: Tensor = axes[:, :n_head].float()
+            return head
     return centred.new_empty(n_dims, 0)
 
 
