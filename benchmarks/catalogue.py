@@ -49,6 +49,7 @@ BENCHMARKS = {
         commands.classifying,
         commands.searching,
         commands.localizing,
+        commands.large_photos,
         commands.two_processes,
         upkeep.video,
         upkeep.upkeep,

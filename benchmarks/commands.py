@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 import codebooklearn as cl
 from benchmarks.inputs import Inputs
@@ -59,6 +60,29 @@ def searching(inputs: Inputs) -> Iterator[Row]:
 
 def localizing(inputs: Inputs) -> Iterator[Row]:
     return _at_each_size(inputs, "localize")
+
+
+def large_photos(inputs: Inputs) -> Iterator[Row]:
+    """Scenes that are enlarged to a camera's size. Grain gives their files a camera's size too."""
+    if not inputs.data:
+        return
+    rng, n_photos = np.random.default_rng(0), 60
+    grain = rng.integers(-6, 7, (3000, 4000, 3), np.int16)
+    labels = inputs.crops(n_photos, inputs.scratch / "small")
+    for path, label in labels.items():
+        (folder := inputs.scratch / "large" / label).mkdir(parents=True, exist_ok=True)
+        pixels = np.array(Image.open(path).resize((4000, 3000)).convert("RGB")) + grain
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(
+            photo := folder / path.name, quality=90
+        )
+    size = f"12 megapixels and {photo.stat().st_size / 1e6:.0f} MB"
+    for task, (_, name, use) in TASKS.items():
+        places = [f"data={folder.parent}", f"output={(run := inputs.scratch / 'run')}"]
+        words = ["train", f"task={task}", *places, "overwrite=true"]
+        yield command(f"train task={task}", f"{n_photos} JPEGs of {size}", words)
+        row = Row(f"{name}, in a warm process", f"one JPEG of {size}")
+        row.ours(lambda device, use=use, run=run: partial(use, cl.load(run, device), photo))
+        yield row
 
 
 def two_processes(inputs: Inputs) -> Iterator[Row]:
@@ -114,6 +138,14 @@ def _uses(inputs: Inputs, task: str, model_name: str) -> Iterator[Row]:
     yield command(name, f"one photo; {model_name}", [*words, f"data={photos[0]}"])
     if inputs.data:
         yield command(name, f"100 scenes; {model_name}", [*words, f"data={inputs.table(100)}"])
+
+    if inputs.data and task != "search":
+        places = [f"data={inputs.table(100)}", f"output={inputs.scratch / 'scores'}"]
+        words = ["evaluate", f"model={folder}", *places, "overwrite=true"]
+        yield command("evaluate", f"100 scenes; {model_name}", words)
+    if task == "search":
+        words = [*words, "mode=kind", f"data={photos[0]}"]
+        yield command("search mode=kind", f"one photo; {model_name}", words)
 
     row = Row(f"{name}, in a warm process", f"one photo; {model_name}")
     row.ours(lambda device: partial(use, cl.load(folder, device), photos[0]))
