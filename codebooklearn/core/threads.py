@@ -5,16 +5,18 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextvars import copy_context
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
 from functools import cache
-from threading import Barrier, local
 
 import torch
+from threadpoolctl import ThreadpoolController
 
+from codebooklearn.core.context import setting
 from codebooklearn.core.locks import after_fork
 
 _OPERATIONS_WORTH_A_THREAD = 1_000_000
-_of_thread = local()
+_kernel_threads = ContextVar[int | None]("kernel_threads", default=None)
 
 
 def map_threads[Item, Result](
@@ -28,45 +30,43 @@ def map_threads[Item, Result](
     if len(items) < 2 or (n_threads == 1 and not ahead):
         yield from map(work, items)
         return
+    pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(n_threads) as pool:
-        yield from _in_order(pool, work, items, max(4 * n_threads, ahead))
+        for item in items:
+            pending.append(pool.submit(copy_context().run, work, item))
+            if len(pending) > max(4 * n_threads, ahead):
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+@contextmanager
+def cores_for_kernels(n_workers: int = 1) -> Iterator[None]:
+    """Give this worker's share of the cores to our kernels, and keep torch to the calling thread.
+
+    After each operation, torch's own threads spin for a while on the cores that our kernels need.
+    OpenMP's limit belongs to one thread, whereas `torch.set_num_threads` would reach new ones too.
+    """
+    n_threads = max(_n_kernel_threads() // n_workers, 1)
+    with _openmp().limit(limits=1), setting(_kernel_threads, n_threads):
+        yield
 
 
 def map_cores[Item, Result](
     work: Callable[[Item], Result], items: Sequence[Item]
 ) -> Iterator[Result]:
-    """`map_threads` for work that mixes torch's operations with our kernels.
-
-    After each operation, torch's own threads spin for a while on the cores that our kernels need.
-    So torch gets no threads within a worker, and any spare cores go to our kernels.
-    """
-    n_threads = torch.get_num_threads()
-    n_workers = max(min(n_threads, len(items)), 1)
-    ready = Barrier(n_workers)
-
-    def settle(_: int) -> None:
-        torch.get_num_threads()  # a thread's first call would undo the next line
-        torch.set_num_threads(1)
-        _of_thread.n_cores = n_threads // n_workers
-        ready.wait()
-
-    with ThreadPoolExecutor(n_workers) as pool:
-        # The setting is each thread's own, but the last one made is also the default for new ones.
-        list(pool.map(settle, range(n_workers)))
-        torch.set_num_threads(n_threads)
-        yield from _in_order(pool, work, items, 4 * n_threads)
+    """`map_threads` for work that mixes torch's operations with our kernels."""
+    return map_threads(cores_for_kernels(len(items))(work), items)
 
 
-def _in_order[Item, Result](
-    pool: ThreadPoolExecutor, work: Callable[[Item], Result], items: Sequence[Item], ahead: int
-) -> Iterator[Result]:
-    pending: deque[Future[Result]] = deque()
-    for item in items:
-        pending.append(pool.submit(copy_context().run, work, item))
-        if len(pending) > ahead:
-            yield pending.popleft().result()
-    while pending:
-        yield pending.popleft().result()
+def _n_kernel_threads() -> int:
+    n_threads = torch.get_num_threads()  # a thread's first call would undo any limit
+    return _kernel_threads.get() or n_threads
+
+
+@cache
+def _openmp() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="openmp")
 
 
 def split_over_threads(work: Callable[[int, int], object], n_rows: int, operations: float) -> None:
@@ -74,7 +74,7 @@ def split_over_threads(work: Callable[[int, int], object], n_rows: int, operatio
 
     numba's own `prange` is not used: its fallback pool aborts when two threads call at once.
     """
-    n_threads = getattr(_of_thread, "n_cores", None) or torch.get_num_threads()
+    n_threads = _n_kernel_threads()
     n_parts = int(min(n_rows, 4 * n_threads, operations // _OPERATIONS_WORTH_A_THREAD))
     if n_parts < 2 or n_threads == 1:
         work(0, n_rows)

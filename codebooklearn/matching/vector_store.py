@@ -16,6 +16,8 @@ from codebooklearn.core.dense import DenseRows
 from codebooklearn.core.devices import CPU
 from codebooklearn.core.memory import holding_budget
 from codebooklearn.core.registry import register
+from codebooklearn.core.sparse import SparseRows, offsets_of
+from codebooklearn.core.transfers import to_device
 from codebooklearn.matching.ids import Id, IdList
 from codebooklearn.similarity import DotProduct
 from codebooklearn.storage.folders import mapped_from_disk
@@ -63,6 +65,21 @@ class VectorStore:
     @cached_property
     def tags(self) -> list[list[str]]:
         return [own for part in self.parts for own in part.all_tags]
+
+    def tag_rows(self, tags: tuple[str, ...]) -> SparseRows:
+        """Return photos x `tags`, with a row of unit length for each photo that has any."""
+        if tags not in self._tag_rows:
+            numbers = {tag: number for number, tag in enumerate(tags)}
+            rows = [sorted(numbers[tag] for tag in own if tag in numbers) for own in self.tags]
+            lengths = to_device([*map(len, rows)], CPU)
+            columns = to_device([number for row in rows for number in row], CPU, torch.int32)
+            values = lengths.float().rsqrt().repeat_interleave(lengths)
+            self._tag_rows[tags] = SparseRows(offsets_of(lengths), columns, values, len(tags))
+        return self._tag_rows[tags]
+
+    @cached_property
+    def _tag_rows(self) -> dict[tuple[str, ...], SparseRows]:
+        return {}
 
     def check(self, n_columns: int) -> None:
         for part in self.parts:

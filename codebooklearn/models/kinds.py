@@ -21,7 +21,6 @@ from codebooklearn.core.estimator import Estimator
 from codebooklearn.core.memory import in_chunks
 from codebooklearn.core.ranking import largest
 from codebooklearn.core.registry import register
-from codebooklearn.core.sparse import SparseRows, offsets_of
 from codebooklearn.core.transfers import kept_on, to_device
 from codebooklearn.data.labels import as_known, merge_spellings
 from codebooklearn.encoders.base import Encoder
@@ -174,19 +173,10 @@ class KindIndex(Estimator):
         wanted = normalize((queries @ directions[:-1] + directions[-1]).clamp(min=0).square())
         both = self.store_.products(torch.cat([expanded, wanted @ directions[:-1].T]))
         looks, predicted = both.split(len(queries))
-        own = self._tag_rows().to(queries.device)
+        own = self.store_.tag_rows(tuple(self.tags_)).to(queries.device)
         given = weighted_sums(own, wanted.T.contiguous())[:, :-1].T
         agreement = given.where(own.lengths > 0, predicted + (wanted @ directions[-1])[:, None])
         return torch.lerp(looks.clamp(max=1), agreement.clamp(0, 1), _TAG_SHARE)
-
-    def _tag_rows(self) -> SparseRows:
-        """Return photos x `tags_`, with a row of unit length for each photo that has any."""
-        numbers = {tag: number for number, tag in enumerate(self.tags_)}
-        rows = [sorted(numbers[tag] for tag in own if tag in numbers) for own in self.store_.tags]
-        lengths = to_device([*map(len, rows)], CPU)
-        columns = to_device([number for row in rows for number in row], CPU, torch.int32)
-        values = lengths.float().rsqrt().repeat_interleave(lengths)
-        return SparseRows(offsets_of(lengths), columns, values, len(numbers))
 
     def _holding(self, store: VectorStore) -> Self:
         """Return an index of this store. It learns the tags again if they have changed much."""

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
@@ -21,6 +22,7 @@ from codebooklearn.core.locks import lock_of
 from codebooklearn.core.progress import stage
 from codebooklearn.core.ranking import natural_order
 from codebooklearn.core.registry import register
+from codebooklearn.core.threads import cores_for_kernels
 from codebooklearn.data.collections import read_collection
 from codebooklearn.data.images import Region
 from codebooklearn.features.dense import DenseSIFT
@@ -259,7 +261,9 @@ class ImageSearch(PhotoCollection):
             hits_of, features = partial(kind_index.hits, k=k), kind_index.features_
 
         def answer(bags: Bags, first: int) -> list[list[Hit]]:
-            return hits_of(bags, excluded[first : first + len(bags)])
+            # A lone query gives torch too little work to share among threads.
+            with cores_for_kernels() if len(bags) == 1 and mode == "object" else nullcontext():
+                return hits_of(bags, excluded[first : first + len(bags)])
 
         with stage("search", len(photos)) as advance:
             for found in self._map_batches(answer, photos, hits.problems, features):

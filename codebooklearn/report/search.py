@@ -16,13 +16,14 @@ from codebooklearn.models.syncing import common_folder
 from codebooklearn.report import drawing
 from codebooklearn.report.drawing import Canvas
 from codebooklearn.report.page import Picture, Section, spread_over
-from codebooklearn.report.tasks import supervision
 
 MOST_QUERIES, MOST_GROUPS = 100, 500
 _MOST_PICTURES, _SIDE = 30, 320  # in a row
 
 
 def of_training(model: ImageSearch, n_queries: int = 4) -> list[Section]:
+    from codebooklearn.report.tasks import supervision  # a search need not wait for matplotlib
+
     ids = model.index_.ids
     queries = [str(ids[place]) for place in spread_over(len(ids), n_queries)]
     hits = model.search(queries, k=3, exclude=[[query] for query in queries])

@@ -62,11 +62,14 @@ def _score(
         first_entry, end_entry = query_offsets[query], query_offsets[query + 1]
         in_order = first_entry + _order_of(query_lists[first_entry:end_entry], len(offsets))
         for turn, entry in enumerate(in_order):
-            upcoming = offsets[query_lists[in_order[min(turn + 6, len(in_order) - 1)]]]
-            prefetch(photos, upcoming)
-            prefetch(values, upcoming)
-            for line in range(0, 48, 16):
-                prefetch(codes, upcoming * n_parts + line)
+            prefetch(offsets, query_lists[in_order[min(turn + 8, len(in_order) - 1)]])
+            upcoming = query_lists[in_order[min(turn + 2, len(in_order) - 1)]]
+            start, stop = offsets[upcoming], min(offsets[upcoming + 1], offsets[upcoming] + _RUN)
+            for part in range(start * n_parts, stop * n_parts, 16):
+                prefetch(codes, part)
+            for posting in range(start, stop, 32):
+                prefetch(photos, posting)
+                prefetch(values, posting)
             own, weight, which = query_values[entry], weights[entry], query_lists[entry]
             if not weight:
                 continue

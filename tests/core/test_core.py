@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -8,6 +10,7 @@ from codebooklearn.core.devices import CPU, resolve_device
 from codebooklearn.core.memory import in_chunks
 from codebooklearn.core.ranking import largest, smallest
 from codebooklearn.core.sparse import SparseRows
+from codebooklearn.core.threads import cores_for_kernels, map_cores
 
 
 def test_a_missing_gpu_is_an_error():
@@ -93,3 +96,13 @@ def test_bad_histograms_get_one_line(histograms, message):
     with pytest.raises(cl.InputError, match=message) as error:
         cl.intersection_kernel(histograms)
     assert "\n" not in str(error.value)
+
+
+def test_torch_is_kept_to_one_thread_only_within_a_worker():
+    before = torch.get_num_threads()
+    with cores_for_kernels():
+        assert torch.get_num_threads() == 1
+        with ThreadPoolExecutor() as pool:
+            assert pool.submit(torch.get_num_threads).result() == before
+    assert list(map_cores(lambda n: n * torch.get_num_threads(), range(9))) == list(range(9))
+    assert torch.get_num_threads() == before
