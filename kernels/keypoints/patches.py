@@ -70,11 +70,11 @@ def describe(layers: Any, points: Any, rows: Any, descriptors: Any) -> None:
         to_own_turn = _F(8 - angle / 45)
         for place in range(n):
             u, v, turn = us[place] + _F(2.5), vs[place] + _F(2.5), turns[place] + to_own_turn
-            column, line = np.minimum(np.int32(u), 4), np.minimum(np.int32(v), 4)
+            column, line = np.int32(np.fmin(u, _F(4))), np.int32(np.fmin(v, _F(4)))
             orientation = np.int32(turn)
             us[place], vs[place] = u - _F(column), v - _F(line)
             turns[place] = turn - _F(orientation)
-            bins[place] = 8 * (8 * (5 * line + column) + orientation % 8)
+            bins[place] = 8 * (8 * (5 * line + column) + (orientation & 7))
         corners[:] = 0
         for first in range(n // _STREAMS):
             for stream in range(_STREAMS):
