@@ -15,8 +15,10 @@ from codebooklearn.core.dense import BLOCK, DenseRows, Rows
 from codebooklearn.core.memory import chunk_budget, in_chunks
 from codebooklearn.core.sparse import SparseRows
 from codebooklearn.kernels.intersection import intersection
+from codebooklearn.kernels.packed_products import packed_products
 from codebooklearn.kernels.triplets import triplets
 
+_FEW_ROWS = 16  # for so few, unpacking the others would take longer than the product
 _FEWEST_ROWS_HALVED = 600
 
 
@@ -127,6 +129,8 @@ class DotProduct(Similarity):
 
 def _products(left: DenseRows, right: DenseRows) -> Tensor:
     """Sum over slabs of columns, so that only a slab is ever unpacked to float32."""
+    if 0 < len(left) <= _FEW_ROWS and right.scales is not None and right.values.is_cpu:
+        return packed_products(left.dense(), right)
     products = torch.zeros(len(left), len(right), device=left.device)
     n_fitting = chunk_budget(left.device) // (64 * max(len(left) + len(right), 1))
     step = max(n_fitting // BLOCK, 8) * BLOCK

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
+from codebooklearn.core.dense import DenseRows
 from codebooklearn.core.devices import CPU
 from codebooklearn.core.image_batch import ImageBatch
 from codebooklearn.core.sparse import SparseRows
@@ -23,6 +24,7 @@ from codebooklearn.kernels.local_shift import BLOCK, local_shift
 from codebooklearn.kernels.matvec import matvec
 from codebooklearn.kernels.mixture_moments import mixture_moments
 from codebooklearn.kernels.nearest import SET_BIT, Vectors, nearest
+from codebooklearn.kernels.packed_products import packed_products
 from codebooklearn.kernels.previews import previews
 from codebooklearn.kernels.project import project
 from codebooklearn.kernels.score_postings import score_postings
@@ -117,6 +119,10 @@ class Problem:
             self._tensor(self.rng.random((n, self.n_dims))) for n in (self.n, self.m)
         )
         return [linear(inputs, Vectors(weights), self._tensor(10 + self.rng.random(self.m)))]
+
+    def packed_products(self) -> list[Tensor]:
+        queries, rows = (self._tensor(self.rng.random((n, 4100)) - 0.2) for n in (3, self.m))
+        return [packed_products(queries, DenseRows.of(rows).packed())]
 
     def weighted_sums(self) -> list[Tensor]:
         return [weighted_sums(self._sparse(self.n, self.m), self._bytes(self.m))]
@@ -220,7 +226,7 @@ class Problem:
 PRIMITIVES: dict[str, Callable[[Problem], list[Tensor]]] = {
     name: method for name, method in vars(Problem).items() if not name.startswith("_")
 }
-_ON_THE_HOST = ("keypoints", "linear", "previews")
+_ON_THE_HOST = ("keypoints", "linear", "packed_products", "previews")
 
 
 def primitives_on(device: torch.device) -> list[str]:

@@ -22,7 +22,7 @@ from codebooklearn.core.transfers import kept_on, to_device
 BLOCK = 64
 """The number of packed columns that share a scale."""
 
-_TOP_LEVEL = 7  # four bits hold the levels -7 to 7
+TOP_LEVEL = 7  # four bits hold the levels -7 to 7
 _FEWEST_COLUMNS_PACKED = 4096
 
 
@@ -101,7 +101,7 @@ class DenseRows:
             return self.values[:, start:stop].float()
         blocks = slice(start // BLOCK, -(-stop // BLOCK))
         pairs = self.values.unflatten(1, (-1, BLOCK // 2))[:, blocks]
-        levels = torch.cat([pairs & 15, pairs >> 4], dim=2).float().sub_(_TOP_LEVEL)
+        levels = torch.cat([pairs & 15, pairs >> 4], dim=2).float().sub_(TOP_LEVEL)
         return levels.mul_(self.scales[:, blocks, None]).flatten(1)[:, : stop - start]
 
     def as_scipy(self) -> scipy.sparse.csr_matrix:
@@ -114,8 +114,8 @@ class DenseRows:
 
         def pack(rows: slice) -> tuple[Tensor, Tensor]:
             blocks = pad(self[rows].dense(), (0, -self.n_columns % BLOCK)).unflatten(1, (-1, BLOCK))
-            scales = blocks.abs().amax(2, keepdim=True).clamp_(min=1e-30) / _TOP_LEVEL
-            low, high = (blocks / scales).round_().add_(_TOP_LEVEL).byte().chunk(2, dim=2)
+            scales = blocks.abs().amax(2, keepdim=True).clamp_(min=1e-30) / TOP_LEVEL
+            low, high = (blocks / scales).round_().add_(TOP_LEVEL).byte().chunk(2, dim=2)
             return (low | high << 4).flatten(1), scales[..., 0]
 
         values, scales = in_chunks(pack, len(self), 64 * self.n_columns, self.device)

@@ -34,6 +34,7 @@ from codebooklearn.matching.similarity import as_weights
 from codebooklearn.weights.fixed import idf
 
 _BYTES_PER_SCORE, _BYTES_PER_QUERY_VALUE = 16, 12
+_FEW_QUERIES, _OPERATIONS_TO_FIND_A_LIST = 16, 200
 _BITS_OF_ROUNDING, _SHARE_OF_THE_SAME = 4, 0.97
 
 
@@ -367,7 +368,7 @@ class InvertedIndex(Estimator):
             factors / entries.with_values(own).row_sums().clamp(min=1e-300)[entries.rows]
         ).float()
         agreement = self.hamming_.agreement_on(device)
-        # A scan uses one thread for each query. A lone query's segments are shared out instead.
+        # A scan uses one thread for each query. For a few queries, segments are shared out too.
         segments, parts = segment_list.segments, [factors] * len(segment_list.segments)
 
         def scan(start: int, stop: int) -> None:
@@ -376,10 +377,10 @@ class InvertedIndex(Estimator):
                     queries.postings, words, factors, agreement, multiply
                 )
 
-        n_visits = len(factors) * segment_list.n_entries / len(segment_list.frequencies)
-        split_over_threads(
-            scan, len(segments), 8 * n_visits * (len(entries) == 1 and factors.is_cpu)
-        )
+        list_length = segment_list.n_entries / len(segment_list.frequencies)
+        operations = len(factors) * (8 * list_length + _OPERATIONS_TO_FIND_A_LIST * len(segments))
+        are_few = len(entries) <= _FEW_QUERIES and factors.is_cpu
+        split_over_threads(scan, len(segments), operations * are_few)
         scores = torch.cat([factors.new_empty(len(entries), 0), *parts], dim=1)
         return scores.index_fill_(1, to_device(segment_list.removed, device), 0)
 

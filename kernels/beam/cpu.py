@@ -15,6 +15,7 @@ from codebooklearn.kernels.nearest.cpu import offer
 from codebooklearn.kernels.simd import arrays_of, compiled, prefetch
 
 _AHEAD = 8  # words between asking memory for one and measuring it
+_TO_FETCH = 16  # what finding a word in memory costs, counted in operations
 
 
 def beam(
@@ -32,7 +33,7 @@ def beam(
     split_over_threads(
         lambda start, stop: step(*inputs, order[start:stop], ids, distances),
         len(points),
-        parents.numel() * links.mean_length * rows.shape[1] * rows.itemsize / 4,
+        parents.numel() * links.mean_length * (_TO_FETCH + rows.shape[1] * rows.itemsize / 4),
     )
     return torch.from_numpy(ids), torch.from_numpy(distances)
 
