@@ -13,7 +13,7 @@ from codebooklearn.models.localizer import TagLocalizer
 def annotation(
     setup: Setup, *, repeats: int = 1, features: str = "dense", n_tags: int = 5
 ) -> Findings:
-    collection = Collection.read(setup, features_named(features, TagLocalizer.default_features))
+    collection = Collection.read(setup, features_named(features, TagLocalizer))
     findings = Findings(
         "Annotation: the mean precision and recall over the tags, and their F1",
         "Neither paper annotates. The tags that are scored are those of both training and test "

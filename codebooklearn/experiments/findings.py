@@ -15,7 +15,8 @@ from codebooklearn.core.estimator import Estimator
 from codebooklearn.data.folders import existing_path
 from codebooklearn.data.images import ImageLike
 from codebooklearn.features.extractor import Extractor
-from codebooklearn.features.neural import DINOv2
+from codebooklearn.models.base import ImageModel
+from codebooklearn.models.choices import stage_named
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,11 @@ class Setup:
         return self.make(features).transform(photos, cache=self.cache)
 
 
-def features_named(name: str, dense: Extractor) -> Extractor:
-    """Return the experiment's own dense SIFT, or DINOv2."""
-    return dense if check_choice("features", name, ["dense", "dinov2"]) == "dense" else DINOv2()
+def features_named(name: str, model: type[ImageModel]) -> Extractor:
+    """Return dense SIFT or DINOv2, with the settings that this model gives it."""
+    check_choice("features", name, ["dense", "dinov2"])
+    extractor: Extractor = stage_named("features", name, model._preferred_stages())
+    return extractor
 
 
 @dataclass(frozen=True)

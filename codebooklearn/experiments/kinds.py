@@ -17,7 +17,7 @@ _K = 5
 
 def kinds(setup: Setup, *, features: str = "dense") -> Findings:
     photos, names = read_labelled(setup.data)
-    extractor = features_named(features, ImageClassifier.default_features)
+    extractor = features_named(features, ImageClassifier)
     bags, labels = setup.describe(extractor, photos), np.array(names)
     indexed, queries = np.arange(len(photos))[::2], np.arange(len(photos))[1::2]
     findings = Findings(

@@ -16,7 +16,7 @@ from codebooklearn.supervision.codebook import WeaklySupervisedCodebook
 
 def localization(setup: Setup, *, repeats: int = 3, features: str = "dense") -> Findings:
     photos, tags, masks = read_msrc(setup.data)
-    bags = setup.describe(features_named(features, TagLocalizer.default_features), photos)
+    bags = setup.describe(features_named(features, TagLocalizer), photos)
     findings = Findings(
         "Heat maps against masks: mean ROC AUC",
         "The paper shows pictures and gives no score. Training sees tags alone. Each tag's heat "

@@ -25,7 +25,7 @@ def segmentation(
     setup: Setup, *, repeats: int = 1, features: str = "dense", composed: bool = True
 ) -> Findings:
     photos, _, masks = read_msrc(setup.data)
-    extractor = features_named(features, TagLocalizer.default_features)
+    extractor = features_named(features, TagLocalizer)
     findings = Findings(
         "Segmenting new photos, in per cent",
         "Neither paper scores masks. Training sees the tags of the even photos, counting from 0, "

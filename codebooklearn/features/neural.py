@@ -43,7 +43,6 @@ _one_at_a_time = fork_safe_lock()
 class NetworkFeatures(Extractor, ABC):
     """The base class of extractors that run a network on batches of equally shaped photos."""
 
-    precision = "auto"
     _runs_a_network = True
 
     @abstractmethod
@@ -73,8 +72,7 @@ class NetworkFeatures(Extractor, ABC):
             angle), in pixels of the given array and in radians. A pretrained network also gives the
             image's global descriptor.
         """
-        in_half = device.type == "cuda" and self.precision == "auto"
-        return _describe(*self._network(device), images, self.max_side, device, in_half)
+        return _describe(*self._network(device), images, self.max_side, device)
 
 
 @register("module")
@@ -166,7 +164,7 @@ class DINOv2(NetworkFeatures):
 
     The descriptors are normalised to unit length. Each photo also gets a global descriptor: the
     class token, if there is one, and the mean of the patches. This extractor needs the transformers
-    package.
+    package, and on a GPU the network runs in half precision.
 
     Parameters
     ----------
@@ -176,9 +174,10 @@ class DINOv2(NetworkFeatures):
     max_side : int, default=336
         Every photo is scaled up or down so that its longer side is about this many pixels. It is
         then stretched to a square if the network takes only one size.
-    precision : {"auto", "float32"}, default="auto"
-        With "auto", a GPU computes in half precision, and on the CPU the linear layers of DINOv2
-        multiply in int16. Either moves a descriptor by a few thousandths of its length.
+    precision : {"int16", "float32"}, default="int16"
+        How the CPU multiplies in the linear layers of DINOv2. "int16" is quicker, and moves a
+        descriptor by about a thousandth of its length. For `features="dinov2"`, a `TagLocalizer`
+        takes "float32", with which its masks scored up to 0.8 points more.
     batch_size : int, default=None
         The largest number of images in a batch. None means 128 on a GPU, and one photo on each of
         the CPU's threads.
@@ -208,7 +207,7 @@ class DINOv2(NetworkFeatures):
         name: str = "facebook/dinov2-small",
         *,
         max_side: int = 336,
-        precision: str = "auto",
+        precision: str = "int16",
         batch_size: int | None = None,
         device: str = "auto",
     ) -> None:
@@ -221,7 +220,7 @@ class DINOv2(NetworkFeatures):
     def check_settings(self) -> None:
         """Raise `InputError` if a parameter is invalid."""
         super().check_settings()
-        check_choice("precision", self.precision, ["auto", "float32"])
+        check_choice("precision", self.precision, ["int16", "float32"])
 
     def _batch_size(self, device: torch.device) -> int | None:
         return self.batch_size if device.type == "cpu" else super()._batch_size(device)
@@ -233,7 +232,7 @@ class DINOv2(NetworkFeatures):
                 "that one back, or train the model again"
             )
         with _one_at_a_time:
-            network = pretrained(self.name, device, self.precision == "auto")
+            network = pretrained(self.name, device, self.precision == "int16")
         return network, network.stride
 
     def _pin(self) -> None:
@@ -250,7 +249,6 @@ def _describe(
     images: Sequence[NDArray[np.uint8]],
     side: int,
     device: torch.device,
-    in_half: bool,
 ) -> Features:
     square = network.fixed_side if isinstance(network, Backbone) else None
     batch = ImageBatch.pack(images, device)
@@ -265,9 +263,7 @@ def _describe(
             inputs = ImageBatch.pack(list(resized), device)
         else:
             inputs = batch
-        maps, wholes = _feature_maps(
-            network, inputs.to(device).pixels.view(-1, *shape, 3), stride, in_half
-        )
+        maps, wholes = _feature_maps(network, inputs.to(device).pixels.view(-1, *shape, 3), stride)
         frames = [_frames(*shapes[number], *maps.shape[1:3]) for number in numbers]
         kind: Any = DescribedWhole if wholes else Described
         features |= zip(numbers, map(kind, maps.flatten(1, 2), frames, *wholes), strict=True)
@@ -290,7 +286,7 @@ def _resized(pixels: NDArray[np.uint8], shape: tuple[int, int]) -> NDArray[np.ui
 
 
 def _feature_maps(
-    network: torch.nn.Module, pixels: Tensor, stride: int, in_half: bool
+    network: torch.nn.Module, pixels: Tensor, stride: int
 ) -> tuple[Tensor, list[Tensor]]:
     """Turn a batch of uint8 RGB images into unit vectors: (images, rows, columns, n_dims).
 
@@ -305,8 +301,8 @@ def _feature_maps(
         result = _forward(network, batch, in_half)
         return result if is_pretrained else [result]
 
-    output, *wholes = run(in_half)
-    if in_half and isinstance(output, Tensor) and not output.isfinite().all():
+    output, *wholes = run(in_half=batch.is_cuda)
+    if batch.is_cuda and isinstance(output, Tensor) and not output.isfinite().all():
         output, *wholes = run(in_half=False)  # half precision overflows at 65,504
 
     rows, columns = batch.shape[2] // stride, batch.shape[3] // stride

@@ -28,6 +28,7 @@ from codebooklearn.encoders.fisher import FisherVectors
 from codebooklearn.encoders.vlad import VLAD
 from codebooklearn.features.dense import DenseSIFT
 from codebooklearn.features.extractor import Extractor, Folder
+from codebooklearn.features.neural import DINOv2
 from codebooklearn.localization.affinity import Affinities
 from codebooklearn.localization.colours import colour_histograms
 from codebooklearn.localization.result import Localization
@@ -201,7 +202,8 @@ class TagLocalizer(ImageModel):
 
     @classmethod
     def _preferred_stages(cls) -> list[Any]:
-        return [*super()._preferred_stages(), BagOfWords(levels=0, power=0.5)]
+        own = [BagOfWords(levels=0, power=0.5), DINOv2(precision="float32")]
+        return [*super()._preferred_stages(), *own]
 
     def check_settings(self) -> None:
         """Raise `InputError` if a parameter of the model or of one of its stages is invalid."""

@@ -187,3 +187,8 @@ def test_an_old_model_segments_but_cannot_tag(scenes):
 def test_overlaps_leave_void_out_or_count_it_as_background():
     (overlaps := Overlaps()).add(np.array([[0, 0, 0, -1]]), ["a"], {"a": [[0, 1, 1, 1]]})
     assert (overlaps.iou("a"), overlaps.iou("a", ignore_void=True)) == (2 / 4, 2 / 3)
+
+
+def test_dinov2_by_name_keeps_float32_for_masks():
+    assert cl.TagLocalizer(features="dinov2")._new_extractor().precision == "float32"
+    assert cl.ImageClassifier(features="dinov2")._new_extractor().precision == "int16"
