@@ -23,8 +23,8 @@ class KMeansCodebook(Codebook):
     """Visual words are learnt by k-means, and are searched exactly.
 
     Training runs faiss's k-means loop, except on macOS, over our own exact search on either device.
-    Words of byte descriptors, such as SIFT, are rounded to bytes,
-    so that every device assigns a descriptor to the same word. Identical words are kept only once.
+    Words of byte descriptors, such as SIFT, are rounded to bytes, so that every device assigns a
+    descriptor to the same word. Identical words are kept only once.
 
     Parameters
     ----------

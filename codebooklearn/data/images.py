@@ -162,13 +162,13 @@ def _render(photo: Image.Image, max_side: int | None, may_draft: bool = False) -
     # This must follow decoding, because the TIFF decoder applies the orientation and removes it.
     orientation = _orientation(photo)
 
-    pixels = resized(flatten(photo), size, extent)
+    pixels = _resized(flatten(photo), size, extent)
     if orientation in TURN_UPRIGHT:
         pixels = np.array(Image.fromarray(pixels).transpose(TURN_UPRIGHT[orientation]))
     return ScaledImage(pixels, (width, height) if orientation in SIDEWAYS else (height, width))
 
 
-def resized(photo: Image.Image, size: tuple[int, int], extent: Any = None) -> NDArray[np.uint8]:
+def _resized(photo: Image.Image, size: tuple[int, int], extent: Any) -> NDArray[np.uint8]:
     """Scale a grey or RGB photo, or its `extent`, to a new RGB array of this (width, height)."""
     is_whole = extent in (None, (0, 0, *photo.size))
     needs_reducing = max(np.divide(photo.size, size)) >= 2 * REDUCING_GAP

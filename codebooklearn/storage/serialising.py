@@ -157,7 +157,7 @@ class Reader:
     def decode(self, value: Any) -> Any:
         match value:
             case list():
-                return [item if isinstance(item, str) else self.decode(item) for item in value]
+                return [self.decode(item) for item in value]
             case {"tuple": items}:
                 return tuple(self.decode(items))
             case {"dict": pairs}:
